@@ -1,0 +1,65 @@
+// Package kube builds the API clients that every command shares.
+package kube
+
+import (
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+// Clients share one connection to one cluster. There is no full clientset, which
+// would add megabytes to the binary.
+type Clients struct {
+	Config        *rest.Config
+	HTTP          *http.Client
+	Core          corev1.CoreV1Interface
+	Coordination  coordinationv1.CoordinationV1Interface
+	Authorization authorizationv1.AuthorizationV1Interface
+	Metadata      metadata.Interface
+	Dynamic       dynamic.Interface
+	Discovery     *discovery.DiscoveryClient
+}
+
+// New builds clients without client-go's limit of 5 requests a second: callers bound
+// their own concurrency, and the server's priority and fairness does the rest.
+func New(config *rest.Config) (*Clients, error) {
+	config = rest.CopyConfig(config)
+	if config.QPS == 0 {
+		config.QPS = -1
+	}
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	typed := rest.CopyConfig(config)
+	typed.ContentType = runtime.ContentTypeProtobuf
+	typed.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+
+	c := &Clients{Config: config, HTTP: httpClient}
+	if c.Core, err = corev1.NewForConfigAndClient(typed, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Coordination, err = coordinationv1.NewForConfigAndClient(typed, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Authorization, err = authorizationv1.NewForConfigAndClient(typed, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Metadata, err = metadata.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	return c, nil
+}

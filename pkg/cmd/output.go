@@ -1,0 +1,51 @@
+package cmd
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// outputFormat is the value of -o. The empty one is for people.
+type outputFormat string
+
+const (
+	outputJSON outputFormat = "json"
+	outputYAML outputFormat = "yaml"
+)
+
+func addOutputFlag(command *cobra.Command, format *outputFormat) {
+	command.Flags().VarP(format, "output", "o", "Print the result as json or yaml")
+	completeFlag(command, "output", completeWords(string(outputJSON), string(outputYAML)))
+}
+
+func (f *outputFormat) String() string { return string(*f) }
+func (f *outputFormat) Type() string   { return "format" }
+
+func (f *outputFormat) Set(value string) error {
+	if *f = outputFormat(value); *f != outputJSON && *f != outputYAML {
+		return errors.New("must be json or yaml")
+	}
+	return nil
+}
+
+// show prints a result in the chosen format; forPeople prints the default one.
+func show[Result any](a *app, format outputFormat, result Result, forPeople func(Result) error) error {
+	a.console.EndProgress()
+	switch format {
+	case outputJSON:
+		encoder := json.NewEncoder(a.console.Out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(result)
+	case outputYAML:
+		data, err := yaml.Marshal(result)
+		if err == nil {
+			_, err = a.console.Out.Write(data)
+		}
+		return err
+	}
+	return forPeople(result)
+}

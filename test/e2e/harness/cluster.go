@@ -1,0 +1,102 @@
+package harness
+
+import (
+	"context"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+)
+
+// Plane starts a control plane that ends with the test.
+func Plane(t testing.TB, options testplane.Options) *testplane.Plane {
+	t.Helper()
+	plane, err := testplane.Start(t.Context(), options)
+	Must(t, err)
+	t.Cleanup(func() { Must(t, plane.Stop()) })
+	return plane
+}
+
+var shared struct {
+	once  sync.Once
+	plane *testplane.Plane
+	err   error
+}
+
+// SharedPlane returns one plain control plane for all of a package's tests.
+func SharedPlane(t testing.TB) *testplane.Plane {
+	t.Helper()
+	shared.once.Do(func() { shared.plane, shared.err = testplane.Start(context.Background(), testplane.Options{}) })
+	Must(t, shared.err)
+	return shared.plane
+}
+
+func stopShared() error {
+	if shared.plane == nil {
+		return nil
+	}
+	return shared.plane.Stop()
+}
+
+// Kubectl runs the real kubectl as cluster-admin and demands success.
+func Kubectl(t testing.TB, plane *testplane.Plane, stdin string, args ...string) Result {
+	t.Helper()
+	args = append([]string{"--kubeconfig", plane.Kubeconfig, "--cache-dir", filepath.Join(plane.Dir, "cache")}, args...)
+	// Cleanup functions call this after the test's context has ended.
+	command := exec.CommandContext(context.WithoutCancel(t.Context()), plane.Kubectl(), args...)
+	command.Stdin = strings.NewReader(stdin)
+	return Capture(t, command).Exits(0)
+}
+
+// Namespace creates a namespace with a name of its own.
+func Namespace(t testing.TB, plane *testplane.Plane) string {
+	t.Helper()
+	name := "test-" + rand.String(8)
+	Must(t, plane.CreateNamespaces(t.Context(), name))
+	return name
+}
+
+// As returns the kubeconfig of a new ServiceAccount that has only the named ClusterRoles.
+func As(t testing.TB, plane *testplane.Plane, clusterRoles ...string) string {
+	t.Helper()
+	ctx, name := t.Context(), metav1.ObjectMeta{Name: "tester-" + rand.String(8)}
+	accounts := plane.Client.CoreV1().ServiceAccounts("default")
+	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: name}, metav1.CreateOptions{})
+	Must(t, err)
+	for _, role := range clusterRoles {
+		_, err = plane.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: name.Name + "-" + role},
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
+			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: name.Name}},
+		}, metav1.CreateOptions{})
+		Must(t, err)
+	}
+	token, err := accounts.CreateToken(ctx, name.Name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	Must(t, err)
+	kubeconfig, err := plane.WriteKubeconfig(plane.Config.Host, token.Status.Token)
+	Must(t, err)
+	return kubeconfig
+}
+
+// Eventually polls check until it returns nil. The limit is generous: it only ends a
+// test that is failing.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(3 * time.Minute)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
