@@ -61,6 +61,7 @@ func newRootCommand(a *app) *cobra.Command {
 		&cobra.Group{ID: groupChores, Title: "Secrets and certificates:"},
 	)
 
+	root.AddCommand(newCheckBootstrapCommand(a))
 	root.AddCommand(newVersionCommand(a), newOptionsCommand())
 	return root
 }

@@ -1,0 +1,42 @@
+# For Cluster API, on the management cluster. Listing Secrets shows their values.
+# A RoleBinding is enough for one namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-check-bootstrap
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, clusterclasses, machines, machinesets, machinedeployments, machinepools]
+    verbs: [list]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources:
+      - kubeadmcontrolplanes
+      - kubeadmcontrolplanetemplates
+      - kthreescontrolplanes
+      - kthreescontrolplanetemplates
+      - rke2controlplanes
+      - rke2controlplanetemplates
+    verbs: [list]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources:
+      - kubeadmconfigs
+      - kubeadmconfigtemplates
+      - kthreesconfigs
+      - kthreesconfigtemplates
+      - rke2configs
+      - rke2configtemplates
+    verbs: [list]
+---
+# For --kops-state or --terraform with --context, on the kOps cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-check-bootstrap-kops
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]

@@ -1,0 +1,153 @@
+// Package bootstrap finds bad key material before a cluster fails to come up from it:
+// in Cluster API's objects, a kubeadm PKI folder, or a kOps store and its Terraform plan.
+// It only reads. A check returns an error only if it could not run; all else is a Finding.
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/capi"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/judge"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/kops"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/kubeadm"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+)
+
+type (
+	// Finding is one thing that is wrong, unknown or worth knowing. It never holds key material.
+	Finding = finding.Finding
+	// Severity is one of the four constants.
+	Severity = finding.Severity
+	// File is an input that has been read.
+	File = manifest.File
+)
+
+const (
+	// SeverityError will keep the cluster from working.
+	SeverityError = finding.Error
+	// SeverityWarning may, or will later.
+	SeverityWarning = finding.Warning
+	// SeverityUnverified cannot be known from the input.
+	SeverityUnverified = finding.Unverified
+	// SeverityInfo is worth knowing.
+	SeverityInfo = finding.Info
+)
+
+// Report is the result of a check.
+type Report struct {
+	// Checked names the clusters, folders or Terraform resources.
+	Checked []string `json:"checked"`
+	// Findings has the worst first.
+	Findings []Finding `json:"findings"`
+	// Secrets are those that ClusterAPIOptions.EmitSecrets built. They hold keys.
+	Secrets []corev1.Secret `json:"-"`
+}
+
+// Count returns the number of findings of a severity.
+func (r Report) Count(severity Severity) (count int) {
+	for _, f := range r.Findings {
+		if f.Severity == severity {
+			count++
+		}
+	}
+	return count
+}
+
+// ClusterAPIOptions select the clusters that Manifests touch or, without any, live Clusters.
+type ClusterAPIOptions struct {
+	Manifests []File
+	// Clusters names live Clusters. Without names, all in the namespace are checked.
+	Clusters []string
+	// Namespace is also that of manifests that name none.
+	Namespace     string
+	AllNamespaces bool
+	// ClusterName is the cluster of manifests that do not name theirs.
+	ClusterName string
+	// EmitSecrets builds every missing Secret, or none if one cannot be built.
+	EmitSecrets bool
+	// ProbeEtcd connects to each external etcd endpoint.
+	ProbeEtcd bool
+	// The etcd files stand in for what a missing Secret should hold. Each may be nil.
+	EtcdCACert, EtcdCert, EtcdKey *File
+	// ExpiresWithin is how near an expiry must be to draw a warning.
+	ExpiresWithin time.Duration
+}
+
+// CheckClusterAPI checks against the management cluster or, with a nil config, the manifests alone.
+func CheckClusterAPI(ctx context.Context, config *rest.Config, o ClusterAPIOptions) (Report, error) {
+	if config == nil && len(o.Manifests) == 0 {
+		return Report{}, errors.New("there are neither manifests nor a cluster to check")
+	}
+	j, clients, err := prepare(ctx, config, o.ExpiresWithin)
+	if err != nil {
+		return Report{}, err
+	}
+	result, err := capi.Check(ctx, j, clients, capi.Options{
+		Manifests: o.Manifests, Clusters: o.Clusters, Namespace: cmp.Or(o.Namespace, metav1.NamespaceDefault), AllNamespaces: o.AllNamespaces,
+		ClusterName: o.ClusterName, EmitSecrets: o.EmitSecrets, ProbeEtcd: o.ProbeEtcd,
+		EtcdCACert: o.EtcdCACert, EtcdCert: o.EtcdCert, EtcdKey: o.EtcdKey,
+	})
+	return Report{Checked: result.Checked, Findings: j.Sorted(), Secrets: result.Emitted}, err
+}
+
+// PKIOptions name a control-plane node's PKI folder.
+type PKIOptions struct {
+	Dir           string
+	ExpiresWithin time.Duration
+}
+
+// CheckPKI checks a kubeadm PKI folder and, with an external CA, the kubeconfigs beside it.
+func CheckPKI(o PKIOptions) (Report, error) {
+	j := newJudge(o.ExpiresWithin)
+	err := kubeadm.Check(j, o.Dir)
+	return Report{Checked: []string{o.Dir}, Findings: j.Sorted()}, err
+}
+
+// KopsOptions name at least one of a store and a Terraform document.
+type KopsOptions struct {
+	// StateDir is a local copy of one cluster's folder in the state store.
+	StateDir string
+	// Terraform is the output of terraform show -json, for a plan or a state.
+	Terraform *File
+	// ClusterName chooses among several kops_cluster resources.
+	ClusterName   string
+	ExpiresWithin time.Duration
+}
+
+// CheckKops compares the declared and the stored CA and, unless config is nil, the live one.
+func CheckKops(ctx context.Context, config *rest.Config, o KopsOptions) (Report, error) {
+	if o.StateDir == "" && o.Terraform == nil {
+		return Report{}, errors.New("there is neither a store nor a Terraform document to check")
+	}
+	j, clients, err := prepare(ctx, config, o.ExpiresWithin)
+	if err != nil {
+		return Report{}, err
+	}
+	checked, err := kops.Check(ctx, j, clients, kops.Options{StateDir: o.StateDir, Terraform: o.Terraform, ClusterName: o.ClusterName})
+	return Report{Checked: checked, Findings: j.Sorted()}, err
+}
+
+func newJudge(margin time.Duration) judge.Judge {
+	return judge.Judge{List: &finding.List{}, Now: time.Now(), Margin: margin}
+}
+
+// prepare takes the time from the cluster, if there is one.
+func prepare(ctx context.Context, config *rest.Config, margin time.Duration) (j judge.Judge, clients *kube.Clients, err error) {
+	j = newJudge(margin)
+	if config == nil {
+		return j, nil, nil
+	}
+	if clients, err = kube.New(config); err == nil {
+		j.Now, err = clients.Now(ctx)
+	}
+	return j, clients, err
+}

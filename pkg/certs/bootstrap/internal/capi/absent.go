@@ -1,0 +1,113 @@
+package capi
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+)
+
+func (c *clusterCheck) checkAbsent(s slot, inFiles holding) {
+	name := c.secretName(s.suffix)
+	running := !c.local && c.initialized()
+	if s.origin == optional {
+		c.checkNearMisses(s)
+		return
+	}
+	place := c.wantedAt(s)
+	if producer := c.producerOf(s); producer != "" && !running {
+		c.Unverifiedf(finding.SecretUnseen, place, "%s does not exist yet; %s will create it", name.Name, producer).Fixf("check the live Cluster once it is applied")
+		return
+	}
+	c.checkNearMisses(s)
+	if s.origin == generated && !c.initialized() && len(inFiles) == 0 {
+		c.generated = append(c.generated, name.Name)
+		return
+	}
+	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
+		c.Infof(finding.FileNotConsulted, inFiles[key].Place, "%s is in files, which Cluster API does not consult: it reads only Secret %s", inFiles[key].Name, name.Name).
+			Fixf("create the Secret, which --emit-secrets can write from this entry; then the entry can go")
+	}
+	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place, Fix: c.createCommand(s)}
+	switch doubt := c.doubtAbsence(s); {
+	case doubt != "":
+		missing.ID, missing.Severity, missing.Message = finding.SecretUnseen, finding.Unverified, name.Name+" must exist, and was not checked: "+doubt
+	case s.role == kubeconfig:
+		c.Warnf(finding.SecretMissing, place, "%s is missing, so the controllers cannot reach the cluster", name.Name).
+			Fixf("the control plane's controller makes it again from the CA; if it does not, mend the other findings and see its log")
+		return
+	case s.origin == supplied:
+		missing.Message = name.Name + " is missing: with external etcd, Cluster API creates no machine until it holds " + s.contents()
+	case running:
+		missing.Message = name.Name + " is missing from a cluster that is already initialized: machines cannot join, and older controllers generate a new one that no node trusts"
+		missing.Fix = "restore it from a backup or a control-plane node, never a new one: " + missing.Fix
+	default:
+		missing.Message = name.Name + " is missing, so Cluster API will generate other material than the nodes get from files"
+		if c.local {
+			missing.Severity, missing.Message = finding.Warning, name.Name+" is not in the input; unless it exists, Cluster API will generate other material than the nodes get from files"
+		}
+	}
+	c.offer(s, inFiles, missing)
+}
+
+// wantedAt names the absent Secret, at the line that calls for it.
+func (c *clusterCheck) wantedAt(s slot) finding.Place {
+	place := c.place()
+	if s.origin == supplied {
+		place = c.controlPlane.at(c.configuration("etcd", "external"))
+	}
+	place.Object = ref{kindSecret, c.Namespace, c.secretName(s.suffix).Name}.String()
+	return place
+}
+
+func (c *clusterCheck) producerOf(s slot) string {
+	if producer := c.producers[c.secretName(s.suffix)]; producer != nil {
+		return producer.ref.String()
+	}
+	if s.origin == supplied && c.managedEtcd() {
+		return "the controller of managedExternalEtcdRef"
+	}
+	return ""
+}
+
+func (c *cluster) managedEtcd() bool {
+	return c.object != nil && !c.object.Get("spec", "managedExternalEtcdRef").IsEmpty()
+}
+
+// doubtAbsence says why a Secret that we did not find may exist all the same.
+func (c *clusterCheck) doubtAbsence(s slot) string {
+	anyNamed := func(other *secret) bool { return strings.HasSuffix(other.Name, "-"+s.suffix) }
+	switch {
+	case c.Name == unnamed && (!c.local || isTemplate(c.controlPlane) || slices.ContainsFunc(c.byNamespace[c.Namespace], anyNamed)):
+		return "the cluster's name is not known"
+	case !c.local && hasVariable(c.Name):
+		return "its name has a variable"
+	case c.local && s.origin == generated && c.initialized():
+		return "it is not in the input"
+	}
+	return ""
+}
+
+func (s slot) contents() string {
+	if s.role == trustedCA {
+		return "etcd's CA certificate as " + certKey
+	}
+	return "the API server's client pair as " + certKey + " and " + keyKey
+}
+
+// createCommand names local files, never the node's paths: run on a node of the management
+// cluster, those would pick up that cluster's own keys.
+func (c *cluster) createCommand(s slot) string {
+	words := []string{"kubectl", "create", "secret", "generic", c.secretName(s.suffix).Name, "-n", c.Namespace}
+	stem := s.suffix
+	if stem == suffixEtcd {
+		stem = "etcd-ca"
+	}
+	for _, key := range s.role.keys() {
+		words = append(words, "--from-file="+key+"="+stem+path.Ext(key))
+	}
+	return shell.Join(words...) + " && " + c.labelCommand(s)
+}

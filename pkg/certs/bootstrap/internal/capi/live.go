@@ -1,0 +1,203 @@
+package capi
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+)
+
+const concurrentLists = 8
+
+var secretsResource = corev1.SchemeGroupVersion.WithResource("secrets")
+
+// management adds the management cluster's objects to an inventory. It only lists, so
+// its requests grow with the pages and not with the Secrets.
+type management struct {
+	*kube.Clients
+	*inventory
+	namespaces []string
+	// clusters is nil if Cluster API is not installed.
+	clusters *kube.Resource
+}
+
+func (m *management) readObjects(ctx context.Context, o Options) error {
+	resources, err := m.served(ctx)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(resources, func(r kube.Resource) bool { return r.Kind == kindCluster }); i >= 0 {
+		m.clusters = &resources[i]
+	} else if len(o.Manifests) == 0 {
+		return problem.Failf("this cluster does not serve Cluster API's Clusters").
+			Hintf("choose the management cluster with --context, or name what to check with -f, --pki-dir, --kops-state or --terraform")
+	}
+	m.namespaces = m.scope(o)
+	type listing struct {
+		resource  kube.Resource
+		namespace string
+		found     []manifest.Value
+	}
+	var listings []*listing
+	var permissions []kube.Permission
+	for _, namespace := range m.namespaces {
+		permissions = append(permissions, kube.Permission{Verb: "list", Resource: secretsResource.GroupResource(), Namespace: namespace})
+		for _, resource := range resources {
+			listings = append(listings, &listing{resource: resource, namespace: namespace})
+			permissions = append(permissions, kube.Permission{Verb: "list", Resource: resource.GroupResource(), Namespace: namespace})
+		}
+	}
+	if err := m.Require(ctx, permissions...); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrentLists)
+	for _, l := range listings {
+		group.Go(func() error {
+			client := m.Dynamic.Resource(l.resource.GroupVersionResource).Namespace(l.namespace)
+			return each(ctx, l.resource.Resource, client.List, "", func(item *unstructured.Unstructured) {
+				item.SetManagedFields(nil)
+				l.found = append(l.found, manifest.FromJSON(item.Object))
+			})
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, l := range listings {
+		for _, document := range l.found {
+			m.add(document, "", l.namespace)
+		}
+	}
+	return nil
+}
+
+func (m *management) served(ctx context.Context) ([]kube.Resource, error) {
+	catalog, err := m.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for version, err := range catalog.Failed {
+		if slices.Contains([]string{coreGroup, controlPlaneGroup, bootstrapGroup}, version.Group) {
+			return nil, fmt.Errorf("discovering %s: %w", version, err)
+		}
+	}
+	return slices.DeleteFunc(catalog.Resources, func(r kube.Resource) bool { return r.Group == "" || kinds[r.Kind].group != r.Group }), nil
+}
+
+// scope returns the namespaces to list.
+func (m *management) scope(o Options) []string {
+	switch {
+	case o.AllNamespaces:
+		return []string{metav1.NamespaceAll}
+	case len(o.Manifests) == 0:
+		return []string{o.Namespace}
+	}
+	namespaces := map[string]bool{}
+	for _, input := range m.objects {
+		namespaces[input.namespace], namespaces[classOf(input).namespace] = true, true
+	}
+	if len(m.objects) == 0 {
+		for name := range m.secrets {
+			namespaces[name.Namespace] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(namespaces))
+}
+
+// readSecrets keeps the data of only those Secrets that the clusters read.
+func (m *management) readSecrets(ctx context.Context, clusters []*cluster) error {
+	wanted := map[types.NamespacedName]bool{}
+	for _, c := range clusters {
+		for suffix := range misnomers {
+			wanted[c.secretName(suffix)] = true
+		}
+		for _, config := range c.configs {
+			for _, reference := range secretReferences(config) {
+				wanted[c.referenced(reference)] = true
+			}
+		}
+	}
+	for _, namespace := range m.namespaces {
+		// Helm's releases are by far the largest Secrets, and hold nothing for us.
+		err := each(ctx, "secrets", m.Core.Secrets(namespace).List, "type!=helm.sh/release.v1", func(live *corev1.Secret) {
+			found := secretFromCluster(live)
+			if !wanted[found.NamespacedName] {
+				found.data = nil
+			}
+			if input := m.secrets[found.NamespacedName]; input != nil {
+				input.replaces = found
+			} else {
+				m.secrets[found.NamespacedName] = found
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return m.readStrays(ctx, clusters)
+}
+
+// readStrays looks in the other namespaces, if it may, for the Secrets of clusters that are
+// yet to start. A namespace with a Cluster of the same name has its own.
+func (m *management) readStrays(ctx context.Context, clusters []*cluster) error {
+	owners := map[string]string{}
+	for _, c := range clusters {
+		for suffix := range misnomers {
+			if !c.initialized() {
+				owners[c.secretName(suffix).Name] = c.Name
+			}
+		}
+	}
+	if len(owners) == 0 || slices.Contains(m.namespaces, metav1.NamespaceAll) {
+		return nil
+	}
+	namesakes := map[types.NamespacedName]bool{}
+	var err error
+	if m.clusters != nil {
+		err = each(ctx, "clusters", m.Metadata.Resource(m.clusters.GroupVersionResource).List, "", func(live *metav1.PartialObjectMetadata) {
+			namesakes[types.NamespacedName{Namespace: live.Namespace, Name: live.Name}] = true
+		})
+	}
+	if err == nil {
+		err = each(ctx, "secrets", m.Metadata.Resource(secretsResource).List, "", func(live *metav1.PartialObjectMetadata) {
+			found := secretFromCluster(&corev1.Secret{ObjectMeta: live.ObjectMeta})
+			owner := types.NamespacedName{Namespace: live.Namespace, Name: owners[live.Name]}
+			if owner.Name != "" && !namesakes[owner] && !slices.Contains(m.namespaces, live.Namespace) && m.secrets[found.NamespacedName] == nil {
+				m.secrets[found.NamespacedName] = found
+			}
+		})
+	}
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+func each[List, Item runtime.Object](ctx context.Context, what string, list func(context.Context, metav1.ListOptions) (List, error), fieldSelector string, visit func(Item)) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	pages.PageBufferSize = 1
+	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: fieldSelector}, func(item runtime.Object) error {
+		visit(item.(Item))
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("listing %s: %w", what, err)
+	}
+	return nil
+}

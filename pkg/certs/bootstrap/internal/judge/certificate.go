@@ -1,0 +1,163 @@
+package judge
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+)
+
+// Certificates is a file's certificates in order, or nil if they could not be read.
+type Certificates []*x509.Certificate
+
+// Describe names a certificate. Generated CAs share their subject and serial, so it
+// takes the fingerprint to tell them apart.
+func Describe(certificate *x509.Certificate) string {
+	return fmt.Sprintf("%s, SHA-256 %.12s", certificate.Subject, material.Fingerprint(certificate))
+}
+
+// HasKeyOf reports whether one of the certificates has the same key as other.
+func (c Certificates) HasKeyOf(other *x509.Certificate) bool {
+	return slices.ContainsFunc(c, func(own *x509.Certificate) bool { return material.SameKey(own.PublicKey, other.PublicKey) })
+}
+
+// Certificates checks only that the item parses.
+func (j Judge) Certificates(item *Item) Certificates {
+	certificates := read(j, item, material.ParseCertificates)
+	if certificates != nil {
+		j.tidy(item)
+	}
+	return certificates
+}
+
+// CA checks a CA that signs with its first certificate. key may be nil.
+func (j Judge) CA(item, key *Item, consumers ...Consumer) Certificates {
+	certificates := j.Pair(item, key, consumers...)
+	if certificates == nil {
+		return nil
+	}
+	j.dates(item, certificates, certificates[0])
+	if !certificates[0].IsCA || !maySign(certificates[0]) {
+		j.notCA(item, certificates[0])
+		return nil
+	}
+	return certificates
+}
+
+// Trust checks a bundle that is only verified against, where one sound CA is enough.
+func (j Judge) Trust(item *Item) Certificates {
+	certificates := j.Certificates(item)
+	if certificates == nil {
+		return nil
+	}
+	signers := slices.DeleteFunc(slices.Clone(certificates), func(c *x509.Certificate) bool { return !maySign(c) })
+	if len(signers) == 0 {
+		j.notCA(item, certificates[0])
+		return nil
+	}
+	current := slices.IndexFunc(signers, func(c *x509.Certificate) bool { return material.ValidityAt(c, j.Now, 0) == material.Valid })
+	j.dates(item, signers, signers[max(current, 0)])
+	return certificates
+}
+
+// maySign follows crypto/x509, which lets a version 1 certificate, without extensions, be a root.
+func maySign(c *x509.Certificate) bool {
+	return (c.IsCA || c.Version < 3) && (c.KeyUsage == 0 || c.KeyUsage&x509.KeyUsageCertSign != 0)
+}
+
+func (j Judge) notCA(item *Item, certificate *x509.Certificate) {
+	j.Errorf(finding.NotCA, item.Place, "%s (%s) is not a CA that may sign certificates", item.Name, Describe(certificate)).
+		Fixf("use the CA's own certificate, first in the file: it has basicConstraints CA:TRUE and the keyCertSign usage")
+}
+
+// SingleCA warns of a cluster CA file that kube-controller-manager cannot sign with.
+func (j Judge) SingleCA(item *Item, certificates Certificates) {
+	if len(certificates) > 1 {
+		j.Warnf(finding.CABundle, item.Place, "%s holds %d certificates; kube-controller-manager's signer takes exactly one, so kubelets would get no certificates", item.Name, len(certificates)).
+			Fixf("keep only the signing CA, or point --cluster-signing-cert-file at a file that has only that")
+	}
+}
+
+// Issuer is the CA that a leaf must chain to. Without Certificates, that is not checked.
+type Issuer struct {
+	Name         string
+	Certificates Certificates
+}
+
+var usageNames = map[x509.ExtKeyUsage]string{x509.ExtKeyUsageServerAuth: "serverAuth", x509.ExtKeyUsageClientAuth: "clientAuth"}
+
+// Leaf checks a server's or client's certificates, as Pair returned them.
+func (j Judge) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x509.ExtKeyUsage) {
+	if chain == nil {
+		return
+	}
+	leaf := chain[0]
+	j.dates(item, chain, leaf)
+	unrestricted := len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
+	for _, usage := range usages {
+		if !unrestricted && !slices.Contains(leaf.ExtKeyUsage, usage) {
+			j.Errorf(finding.WrongUsage, item.Place, "%s (%s) lacks the %s usage", item.Name, Describe(leaf), usageNames[usage]).
+				Fixf("issue it again with extendedKeyUsage %s", usageNames[usage])
+		}
+	}
+	if issuer.Certificates == nil {
+		return
+	}
+	if err := chain.Verify(issuer.Certificates); err != nil {
+		j.Errorf(finding.WrongIssuer, item.Place, "%s (issuer %s) does not chain to %s (%s): %v", item.Name, leaf.Issuer, issuer.Name, Describe(issuer.Certificates[0]), err).
+			Fixf("issue it from that CA, or supply the CA that did; any intermediates go after the leaf")
+	}
+}
+
+// Verify checks that the first certificate chains through the rest to one of roots.
+// Dates and usages are left out: they have findings of their own.
+func (c Certificates) Verify(roots Certificates) error {
+	_, err := timeless(c[0]).Verify(x509.VerifyOptions{
+		Roots: timelessPool(roots), Intermediates: timelessPool(c[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	})
+	return err
+}
+
+func timeless(certificate *x509.Certificate) *x509.Certificate {
+	widened := *certificate
+	widened.NotBefore, widened.NotAfter = time.Time{}, time.Now().Add(time.Hour)
+	return &widened
+}
+
+func timelessPool(certificates Certificates) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(timeless(certificate))
+	}
+	return pool
+}
+
+// dates is lenient with all but the essential certificate: bundles carry leftovers.
+func (j Judge) dates(item *Item, certificates Certificates, essential *x509.Certificate) {
+	for _, certificate := range certificates {
+		if certificate == essential {
+			j.Dates(item, certificate)
+		} else {
+			j.Lenient().Dates(item, certificate)
+		}
+	}
+}
+
+// Dates checks that a certificate is valid now and for the margin.
+func (j Judge) Dates(item *Item, certificate *x509.Certificate) {
+	from, until := certificate.NotBefore.UTC().Format(time.RFC3339), certificate.NotAfter.UTC().Format(time.RFC3339)
+	switch material.ValidityAt(certificate, j.Now, j.Margin) {
+	case material.Expired:
+		j.Errorf(finding.Expired, item.Place, "%s (%s) expired at %s", item.Name, Describe(certificate), until).
+			Fixf("renew it, and put the new certificate there")
+	case material.NotYetValid:
+		j.Errorf(finding.NotYetValid, item.Place, "%s (%s) is not valid until %s", item.Name, Describe(certificate), from).
+			Fixf("correct the clock of the machine that issued it, and issue it again; or wait")
+	case material.Expiring:
+		j.Warnf(finding.ExpiresSoon, item.Place, "%s (%s) expires at %s", item.Name, Describe(certificate), until).
+			Fixf("renew it before then")
+	}
+}

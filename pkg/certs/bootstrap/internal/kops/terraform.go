@@ -1,0 +1,153 @@
+package kops
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+)
+
+const (
+	certAttribute   = "cluster_ca_cert"
+	keyAttribute    = "cluster_ca_key"
+	dockerAttribute = "docker_config"
+)
+
+// resource is a kops_cluster in a plan or a state. A state has only before.
+type resource struct {
+	address, name string
+	actions       []string
+	// Each of these is the secrets block, where there is one.
+	before, after, unknown, configured manifest.Value
+}
+
+func (r resource) planned() bool { return r.actions != nil }
+
+func (r resource) does(action string) bool { return slices.Contains(r.actions, action) }
+
+func (r resource) isUnknown(attribute string) bool {
+	return r.unknown.Text() == "true" || r.unknown.Text(attribute) == "true"
+}
+
+func (r resource) declares(attribute string) bool {
+	expression := r.configured.Get(attribute)
+	// A null leaves the attribute to the provider, as omitting it does.
+	for name, value := range expression.Fields() {
+		if name == "constant_value" && value.IsEmpty() {
+			return false
+		}
+	}
+	return expression.Exists()
+}
+
+// secretsOf returns the one secrets block or, from after_unknown, the true that stands for all of it.
+func secretsOf(values manifest.Value) manifest.Value {
+	if blocks := values.Get("secrets"); blocks.Text() != "" {
+		return blocks
+	}
+	return cmp.Or(values.Items("secrets")...)
+}
+
+// isCluster leaves out the data source, which has the same type.
+func isCluster(v manifest.Value) bool {
+	return v.Text("type") == "kops_cluster" && v.Text("mode") == "managed"
+}
+
+// readTerraform takes the output of terraform show -json, or a state file as it is stored.
+// Its errors never quote the input, which holds the CA's key.
+func readTerraform(file manifest.File) ([]resource, error) {
+	const hint = "pass the output of 'terraform show -json PLANFILE', or of 'terraform show -json' for the state"
+	if bytes.HasPrefix(file.Data, []byte("PK")) {
+		return nil, problem.Failf("%s is a binary plan", file.Name).Hintf(hint)
+	}
+	text, err := files.Text(file.Data)
+	var decoded any
+	if err != nil || json.Unmarshal(text, &decoded) != nil {
+		return nil, problem.Failf("%s is not one JSON document", file.Name).Hintf(hint).Hintf("'terraform plan -json' prints a log, not the plan")
+	}
+	document := manifest.FromJSON(decoded)
+	if document.Text("format_version") == "" && document.Text("lineage") == "" {
+		return nil, problem.Failf("%s is neither a Terraform plan nor a state", file.Name).Hintf(hint)
+	}
+	resources := slices.Concat(plannedResources(document), shownResources(document.Get("values", "root_module")), storedResources(document))
+	if len(resources) == 0 {
+		// A refresh-only plan lists no changes.
+		resources = shownResources(document.Get("prior_state", "values", "root_module"))
+	}
+	if len(resources) == 0 {
+		return nil, problem.Failf("%s has no kops_cluster resource", file.Name)
+	}
+	return resources, nil
+}
+
+func plannedResources(plan manifest.Value) (resources []resource) {
+	for _, entry := range plan.Items("resource_changes") {
+		if !isCluster(entry) {
+			continue
+		}
+		change := entry.Get("change")
+		r := resource{
+			address: entry.Text("address"), name: cmp.Or(change.Text("before", "name"), change.Text("after", "name")), actions: []string{},
+			before: secretsOf(change.Get("before")), after: secretsOf(change.Get("after")), unknown: secretsOf(change.Get("after_unknown")),
+			configured: secretsOf(expressionsOf(plan, entry)),
+		}
+		for _, action := range change.Items("actions") {
+			r.actions = append(r.actions, action.Text())
+		}
+		resources = append(resources, r)
+	}
+	return resources
+}
+
+// moduleStep matches one module of an address, with any count or for_each key.
+var moduleStep = regexp.MustCompile(`module\.([^.\[]+)(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?`)
+
+func expressionsOf(plan, entry manifest.Value) manifest.Value {
+	module := plan.Get("configuration", "root_module")
+	for _, step := range moduleStep.FindAllStringSubmatch(entry.Text("module_address"), -1) {
+		module = module.Get("module_calls", step[1], "module")
+	}
+	for _, configured := range module.Items("resources") {
+		if isCluster(configured) && configured.Text("name") == entry.Text("name") {
+			return configured.Get("expressions")
+		}
+	}
+	return manifest.Value{}
+}
+
+func shownResources(module manifest.Value) (resources []resource) {
+	for _, entry := range module.Items("resources") {
+		if isCluster(entry) {
+			resources = append(resources, resource{address: entry.Text("address"), name: entry.Text("values", "name"), before: secretsOf(entry.Get("values"))})
+		}
+	}
+	for _, child := range module.Items("child_modules") {
+		resources = append(resources, shownResources(child)...)
+	}
+	return resources
+}
+
+func storedResources(state manifest.Value) (resources []resource) {
+	for _, entry := range state.Items("resources") {
+		if !isCluster(entry) {
+			continue
+		}
+		for _, instance := range entry.Items("instances") {
+			address := "kops_cluster." + entry.Text("name")
+			if module := entry.Text("module"); module != "" {
+				address = module + "." + address
+			}
+			if key := instance.Text("index_key"); key != "" {
+				address += fmt.Sprintf("[%s]", key)
+			}
+			resources = append(resources, resource{address: address, name: instance.Text("attributes", "name"), before: secretsOf(instance.Get("attributes"))})
+		}
+	}
+	return resources
+}

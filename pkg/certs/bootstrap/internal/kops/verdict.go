@@ -1,0 +1,160 @@
+package kops
+
+import (
+	"cmp"
+	"crypto/x509"
+	"strings"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/judge"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+)
+
+// The provider reads the stored primary into its state on every refresh, and on every
+// update replaces the whole keyset by the one pair in its secrets block. It has no way
+// to delete a CA.
+
+func (c comparison) checkResource(r resource, place finding.Place) {
+	if r.does("delete") {
+		c.Errorf(finding.KopsDestroyed, place, "the plan destroys cluster %s, and its CA with it", r.name).
+			Fixf("unless that is the aim, undo the change that forces it, such as one of name, and set lifecycle { prevent_destroy = true }")
+		return
+	}
+	var inState *x509.Certificate
+	if r.after.Text(certAttribute) == "" || r.after.Text(certAttribute) == r.before.Text(certAttribute) {
+		inState = c.checkPair(r.before, place)
+	} else if certificates, err := material.ParseCertificates([]byte(r.before.Text(certAttribute))); err == nil {
+		inState = certificates[0] // It is on its way out, so its faults do not matter.
+	}
+	agrees := c.compareState(inState, place)
+	if !r.planned() {
+		if agrees && inState != nil {
+			c.Unverifiedf(finding.KopsOriginUnknown, place, "a state cannot show whether its CA (%s) is declared or generated, nor what the next plan does to it", judge.Describe(inState)).
+				Fixf("check a plan: terraform plan -out=tfplan && terraform show -json tfplan | kubectl secrets check-bootstrap --terraform -")
+		}
+		return
+	}
+	c.checkRemovals(r, place)
+	planned := inState
+	switch {
+	case r.declares(certAttribute) != r.declares(keyAttribute):
+		c.Errorf(finding.KopsIncomplete, place, "only one of %s and %s is declared; the provider fails, or pairs it with the other half from its state", certAttribute, keyAttribute).
+			Fixf("declare both, or neither")
+		return
+	case r.declares(certAttribute) && (r.isUnknown(certAttribute) || r.isUnknown(keyAttribute)) || r.unknown.Text() == "true":
+		c.Unverifiedf(finding.ValueUnknown, place, "the declared CA is not known until apply").Fixf("apply what produces it first, with -target, and plan again")
+		return
+	case r.after.Text(certAttribute) == "":
+		planned = nil
+	case r.after.Text(certAttribute) != r.before.Text(certAttribute) || r.after.Text(keyAttribute) != r.before.Text(keyAttribute):
+		if planned = c.checkPair(r.after, place); planned == nil {
+			return
+		}
+	}
+	if planned != nil && (r.does("create") || r.does("update")) {
+		agrees = c.checkWrite(r, planned, inState, place) && agrees
+	}
+	if agrees {
+		c.reportOrigin(r, cmp.Or(planned, inState), place)
+	}
+}
+
+func (c comparison) checkPair(secrets manifest.Value, place finding.Place) *x509.Certificate {
+	if secrets.Text(certAttribute) == "" {
+		return nil
+	}
+	item := func(attribute string) *judge.Item {
+		return &judge.Item{Place: place, Name: attribute, Data: []byte(secrets.Text(attribute))}
+	}
+	ca := cmp.Or(c.CA(item(certAttribute), item(keyAttribute), judge.Kops)...)
+	checkUsages(c.Judge, item(certAttribute), ca)
+	return ca
+}
+
+// compareState reports whether the CA in Terraform's state is the one in use.
+func (c comparison) compareState(inState *x509.Certificate, place finding.Place) bool {
+	switch stored := c.storedCA(); {
+	case inState == nil:
+	case stored != nil && !stored.Equal(inState):
+		c.Warnf(finding.KopsStaleState, place, "Terraform's state has another CA (%s) than the store's primary (%s)", judge.Describe(inState), judge.Describe(stored)).
+			Fixf("copy the store again if the copy is old; otherwise run terraform apply -refresh-only, and plan again")
+		return false
+	case c.live == nil || c.live.uses(inState):
+	case stored == nil:
+		c.Errorf(finding.KopsDrifted, place, "the live cluster's CA (%s) is not the one in Terraform's state (%s)", c.live, judge.Describe(inState)).
+			Fixf("make sure that --context names this cluster, and add --kops-state to tell a rotation from a replaced CA")
+		return false
+	default:
+		return false // The store's own comparison has said so.
+	}
+	return true
+}
+
+func (c comparison) checkRemovals(r resource, place finding.Place) {
+	if !r.does("update") {
+		return
+	}
+	if r.before.Text(certAttribute) != "" && !r.after.Exists() && !r.isUnknown(certAttribute) {
+		c.Warnf(finding.KopsPhantomRemoval, place, "with no secrets block, every plan shows the CA being removed. The CA is safe, as the provider cannot delete it, but each apply raises revision and sets off kops_cluster_updater").
+			Fixf("add an empty block to the resource: secrets {}")
+	}
+	if r.before.Text(dockerAttribute) != "" && r.after.Text(dockerAttribute) == "" && !r.isUnknown(dockerAttribute) {
+		c.Errorf(finding.KopsDockerConfigRemoval, place, "the apply deletes the store's dockerconfig, so new nodes lose their registry credentials").
+			Fixf("declare it: secrets { %s = file(\"config.json\") }", dockerAttribute)
+	}
+}
+
+// checkWrite reports whether writing the planned CA leaves the cluster as it is.
+func (c comparison) checkWrite(r resource, planned, inState *x509.Certificate, place finding.Place) (harmless bool) {
+	const rotate = "declare the current CA, or none, with 'secrets {}' and a fresh plan; to change it, rotate with kops create, promote and distrust keypair"
+	harmless = true
+	if c.stored != nil && len(c.stored.trusted()) > 1 {
+		c.Errorf(finding.KopsRotationFlattened, place, "the apply writes a keyset of one pair over the store's %d trusted ones, and so cuts a rotation short", len(c.stored.trusted())).
+			Fixf("finish the rotation with kops first, and then plan again")
+		harmless = false
+	}
+	switch current := cmp.Or(c.storedCA(), inState); {
+	case current != nil && !material.SameKey(current.PublicKey, planned.PublicKey):
+		c.Errorf(finding.KopsReplacement, place, "the apply replaces the CA (%s) by another (%s) with no overlap, so old and new nodes will not trust each other", judge.Describe(current), judge.Describe(planned)).Fixf(rotate)
+	case current == nil && c.live != nil && !c.live.uses(planned):
+		c.Errorf(finding.KopsReplacement, place, "the apply stores another CA (%s) than the live cluster's (%s)", judge.Describe(planned), c.live).Fixf(rotate)
+	case current != nil && !current.Equal(planned):
+		c.Warnf(finding.KopsReissued, place, "the apply replaces the CA's certificate (%s) by another with the same key (%s), and nodes will be rolled", judge.Describe(current), judge.Describe(planned)).
+			Fixf("if that is not the aim, declare the stored certificate")
+	case inState != nil && (r.after.Text(certAttribute) != r.before.Text(certAttribute) || r.after.Text(keyAttribute) != r.before.Text(keyAttribute)) && inState.Equal(planned):
+		c.Warnf(finding.KopsReformatted, place, "the declared CA is the stored one in other PEM text, so every plan shows a change and sets off kops_cluster_updater").
+			Fixf("declare the certificate alone, and the key as kOps writes it: openssl pkey -traditional -in ca.key")
+	default:
+		return harmless
+	}
+	return false
+}
+
+func (c comparison) reportOrigin(r resource, ca *x509.Certificate, place finding.Place) {
+	sides := []string{"Terraform's state"}
+	if c.storedCA() != nil {
+		sides = append(sides, "the store")
+	}
+	if c.live != nil {
+		sides = append(sides, "the live cluster")
+	}
+	switch in := strings.Join(sides, ", "); {
+	case ca == nil && r.before.Text(certAttribute) != "":
+	case ca == nil && c.storedCA() != nil:
+		c.Infof(finding.KopsGenerated, place, "no CA is declared, so the stored one (%s) stays", judge.Describe(c.storedCA()))
+	case ca == nil:
+		f := c.Infof(finding.WillBeGenerated, place, "no CA is declared, so kOps generates one; its private key will be in Terraform's state")
+		if !r.after.Exists() {
+			f.Fixf("add an empty block now, or every later plan will show that CA being removed: secrets {}")
+		}
+	case r.before.Text(certAttribute) == "":
+		c.Infof(finding.KopsManaged, place, "Terraform declares the CA (%s), and will store it", judge.Describe(ca))
+	case r.declares(certAttribute):
+		c.Infof(finding.KopsManaged, place, "Terraform declares the CA (%s); it is the one in: %s", judge.Describe(ca), in)
+	case r.after.Exists() && !r.configured.Exists():
+		c.Unverifiedf(finding.KopsOriginUnknown, place, "the plan keeps the CA (%s), but does not show whether it is declared, as with a dynamic block", judge.Describe(ca))
+	default:
+		c.Infof(finding.KopsGenerated, place, "the CA (%s) is kOps's own, not declared; it is the one in: %s. Its private key is in that state, so guard it", judge.Describe(ca), in)
+	}
+}

@@ -1,0 +1,133 @@
+package manifest
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Value is a part of a document. Asking for what is absent, or of another type, gives
+// the zero Value: templates have strings where lists and maps belong.
+type Value struct{ node *yaml.Node }
+
+func valueOf(node *yaml.Node) Value {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if node.Tag == "!!null" {
+		return Value{}
+	}
+	return Value{node}
+}
+
+// FromJSON returns the Value, without lines, of what encoding/json decoded.
+func FromJSON(decoded any) Value { return valueOf(nodeOf(decoded)) }
+
+func nodeOf(decoded any) *yaml.Node {
+	node := &yaml.Node{Kind: yaml.ScalarNode}
+	switch decoded := decoded.(type) {
+	case nil:
+		node.Tag = "!!null"
+	case map[string]any:
+		node.Kind = yaml.MappingNode
+		for key, value := range decoded {
+			node.Content = append(node.Content, nodeOf(key), nodeOf(value))
+		}
+	case []any:
+		node.Kind = yaml.SequenceNode
+		for _, item := range decoded {
+			node.Content = append(node.Content, nodeOf(item))
+		}
+	default:
+		node.Value = fmt.Sprint(decoded)
+	}
+	return node
+}
+
+func (v Value) is(kind yaml.Kind) bool { return v.node != nil && v.node.Kind == kind }
+
+// Exists reports whether the value is there and not null.
+func (v Value) Exists() bool { return v.node != nil }
+
+// Line is where the value starts, or 0.
+func (v Value) Line() int {
+	if v.node == nil {
+		return 0
+	}
+	return v.node.Line
+}
+
+// Get follows a path of field names.
+func (v Value) Get(path ...string) Value {
+	for _, name := range path {
+		v = v.fields()[name]
+	}
+	return v
+}
+
+// Text returns the scalar at a path.
+func (v Value) Text(path ...string) string {
+	if v = v.Get(path...); !v.is(yaml.ScalarNode) {
+		return ""
+	}
+	return v.node.Value
+}
+
+// Items returns the list at a path.
+func (v Value) Items(path ...string) []Value {
+	if v = v.Get(path...); !v.is(yaml.SequenceNode) {
+		return nil
+	}
+	items := make([]Value, len(v.node.Content))
+	for i, node := range v.node.Content {
+		items[i] = valueOf(node)
+	}
+	return items
+}
+
+// Fields yields the map at a path, by name.
+func (v Value) Fields(path ...string) iter.Seq2[string, Value] {
+	fields := v.Get(path...).fields()
+	return func(yield func(string, Value) bool) {
+		for _, name := range slices.Sorted(maps.Keys(fields)) {
+			if !yield(name, fields[name]) {
+				return
+			}
+		}
+	}
+}
+
+// IsEmpty reports whether the value is absent, "", [] or {}.
+func (v Value) IsEmpty() bool { return v.node == nil || v.node.Value == "" && len(v.node.Content) == 0 }
+
+func (v Value) fields() map[string]Value {
+	fields := map[string]Value{}
+	v.collect(fields, map[Value]bool{})
+	return fields
+}
+
+// collect lets the last of two equal keys win, as kubectl does, and a map's own keys
+// win over merged ones. Anchors can form a cycle, hence seen.
+func (v Value) collect(fields map[string]Value, seen map[Value]bool) {
+	if !v.is(yaml.MappingNode) {
+		return
+	}
+	var merged []Value
+	for i := len(v.node.Content) - 2; i >= 0; i -= 2 {
+		key, value := v.node.Content[i], valueOf(v.node.Content[i+1])
+		if key.Tag == "!!merge" {
+			merged = append(append(merged, value), value.Items()...)
+		} else if _, set := fields[key.Value]; !set {
+			fields[key.Value] = value
+		}
+	}
+	for _, source := range merged {
+		if !seen[source] {
+			seen[source] = true
+			source.collect(fields, seen)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package cmd
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
+)
+
+// checkBootstrapInput reads the files that flags name, and keeps the first error.
+type checkBootstrapInput struct {
+	stdin io.Reader
+	err   error
+}
+
+// file returns nil for a flag that was not given.
+func (in *checkBootstrapInput) file(ctx context.Context, path string) *bootstrap.File {
+	if path == "" || in.err != nil {
+		return nil
+	}
+	file := &bootstrap.File{Name: path}
+	if path == "-" {
+		file.Name = "<stdin>"
+		file.Data, in.err = in.readStdin(ctx)
+	} else {
+		file.Data, in.err = files.Read(path)
+	}
+	return file
+}
+
+// readStdin gives way to an interrupt, which a blocked read would not.
+func (in *checkBootstrapInput) readStdin(ctx context.Context) ([]byte, error) {
+	stdin := in.stdin
+	if in.stdin = nil; stdin == nil {
+		return nil, problem.Failf("standard input is named twice")
+	}
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = files.ReadAll(stdin, "standard input")
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return data, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (in *checkBootstrapInput) manifests(ctx context.Context, names []string, recursive bool) (manifests []bootstrap.File) {
+	for _, name := range names {
+		paths, err := checkBootstrapManifestPaths(name, recursive)
+		if err != nil && in.err == nil {
+			in.err = err
+		}
+		for _, path := range paths {
+			if file := in.file(ctx, path); file != nil {
+				manifests = append(manifests, *file)
+			}
+		}
+	}
+	return manifests
+}
+
+// checkBootstrapManifestPaths takes from a folder the files that kubectl would.
+func checkBootstrapManifestPaths(name string, recursive bool) (paths []string, err error) {
+	if info, _ := os.Stat(name); name == "-" || info == nil || !info.IsDir() {
+		return []string{name}, nil
+	}
+	err = fs.WalkDir(os.DirFS(name), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return problem.Failf("%s: %w", name, err)
+		case entry.IsDir() && path != "." && !recursive:
+			return fs.SkipDir
+		case !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			paths = append(paths, filepath.Join(name, path))
+		}
+		return nil
+	})
+	if err == nil && len(paths) == 0 {
+		return nil, problem.Failf("%s has no .yaml, .yml or .json file", name).Hintf("-R reads its subfolders too")
+	}
+	return paths, err
+}
+
+func (a *app) checkBootstrapCompleteClusters(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
+	defer cancel()
+	names, _ := a.checkBootstrapClusterNames(ctx) // A completion has nowhere to show an error.
+	return matching(names, typed)
+}
+
+func (a *app) checkBootstrapClusterNames(ctx context.Context) (names []string, err error) {
+	config, err := a.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	clients, err := kube.New(config)
+	if err != nil {
+		return nil, err
+	}
+	catalog, err := clients.Discover(ctx)
+	clusters, served := catalog.Find(schema.GroupResource{Group: "cluster.x-k8s.io", Resource: "clusters"})
+	if !served {
+		return nil, err
+	}
+	namespace, err := a.namespace()
+	if err != nil {
+		return nil, err
+	}
+	list, err := clients.Metadata.Resource(clusters.GroupVersionResource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, cluster := range list.Items {
+		names = append(names, cluster.Name)
+	}
+	return names, nil
+}

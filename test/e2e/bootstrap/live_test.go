@@ -1,0 +1,79 @@
+package bootstrap
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/bootstrap/fleet"
+	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+)
+
+func caSecret(name string, ca *testcert.Pair) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s-ca, labels: {cluster.x-k8s.io/cluster-name: %[1]s}}, data: {tls.crt: %s, tls.key: %s}}",
+		name, b64(ca.CertPEM()), b64(ca.KeyPEM()))
+}
+
+func TestFiveHundredClustersTakeAFewLists(t *testing.T) {
+	plane := management(t)
+	namespace := harness.Namespace(t, plane)
+	harness.Must(t, fleet.Seed(t.Context(), plane, namespace, 500))
+	// Last in the list, so on its last page.
+	harness.Kubectl(t, plane, "", "delete", "secret", "c99-sa", "-n", namespace)
+
+	result := check(t, plane.Kubeconfig, "-n", namespace, "-o", "json", "-v=6")
+	found := expect(t, result, "error:secret-missing")
+	if len(found.Checked) != 500 || found.Findings[0].Object != "Secret "+namespace+"/c99-sa" || !strings.Contains(found.Findings[0].Fix, "restore") {
+		t.Errorf("checked %d, found %+v", len(found.Checked), found.Findings)
+	}
+	if requests := regexp.MustCompile(`url="[^"]*/secrets[^"]*"`).FindAllString(result.Stderr, -1); len(requests) != 5 {
+		t.Errorf("want 2,499 Secrets in five pages, got %d requests", len(requests))
+	}
+	check(t, harness.As(t, plane, "kubectl-secrets-check-bootstrap"), "-A").Exits(1, namespace+"/c99-sa")
+	check(t, plane.Kubeconfig, "-n", namespace, "c1", "c2").Exits(0, "0 errors")
+	check(t, plane.Kubeconfig, "-n", namespace, "c500").Exits(2, `no Cluster "c500"`)
+	harness.Run(t, plane.Kubeconfig, "__complete", "check-bootstrap", "-n", namespace, "c49").Exits(0, "c499\n").Lacks("c50")
+}
+
+func TestManifestsAreLaidOverTheLiveCluster(t *testing.T) {
+	plane := management(t)
+	namespace := harness.Namespace(t, plane)
+	harness.Must(t, fleet.Seed(t.Context(), plane, namespace, 2))
+	run := func(manifest string) harness.Result {
+		return checkStdin(t, plane.Kubeconfig, manifest, "-f", "-", "-n", namespace, "-o", "json")
+	}
+	const controlPlane = "{apiVersion: controlplane.cluster.x-k8s.io/v1beta1, kind: KubeadmControlPlane, metadata: {name: c0}, spec: {kubeadmConfigSpec: {%s}}}"
+
+	if found := expect(t, run(fmt.Sprintf(controlPlane, ""))); len(found.Checked) != 1 {
+		t.Errorf("checked %q, want only c0", found.Checked)
+	}
+	expect(t, run(caSecret("c0", testcert.NewCA("new"))), "error:ca-replacement", "error:wrong-issuer", "warning:kubeconfig-ca-mismatch")
+	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: x, key: k}}}]")), "error:secret-missing")
+	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: c0-azure-json, key: k}}}]")), "unverified:secret-unseen")
+	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: c1-ca, key: tls.crt}}}]")))
+
+	// The manifest has no status: only the live Cluster shows that it is past init.
+	harness.Kubectl(t, plane, "", "delete", "secret", "c0-proxy", "c0-kubeconfig", "-n", namespace)
+	expect(t, run(fmt.Sprintf(controlPlane, "")), "error:secret-missing", "warning:secret-missing")
+}
+
+func TestASecretInTheWrongNamespaceIsFound(t *testing.T) {
+	plane := management(t)
+	namespace, wrong := harness.Namespace(t, plane), harness.Namespace(t, plane)
+	harness.Kubectl(t, plane, caSecret("stray", testcert.NewCA("own")), "create", "-n", wrong, "-f", "-")
+	const manifest = "{kind: KubeadmControlPlane, metadata: {name: x}, spec: {}}"
+	args := []string{"-f", "-", "--cluster-name", "stray", "-n", namespace}
+	checkStdin(t, plane.Kubeconfig, manifest, args...).Exits(0, "warning [secret-near-miss] Secret "+wrong+"/stray-ca")
+	checkStdin(t, plane.Kubeconfig, manifest, append(args, "--strict")...).Exits(1)
+
+	// One namespace's permissions are enough, without that search.
+	harness.Kubectl(t, plane, "", "create", "rolebinding", "checker", "-n", namespace, "--clusterrole=kubectl-secrets-check-bootstrap", "--user=checker")
+	checkStdin(t, plane.Kubeconfig, manifest, append(args, "--strict", "--as=checker")...).Exits(0)
+}
+
+func TestMissingPermissionsAreNamed(t *testing.T) {
+	plane := management(t)
+	check(t, harness.As(t, plane), "-A").Exits(2, "missing permission to list secrets", "list clusters.cluster.x-k8s.io")
+}
