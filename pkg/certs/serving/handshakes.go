@@ -1,0 +1,120 @@
+package serving
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
+)
+
+const (
+	// An endpoint is proven by this many fresh connections in a row.
+	streak = 10
+	// One that has gone back to a wrong certificate has several servers behind it. Over a
+	// long wait, luck alone would give it the short streak.
+	streakAfterRelapse = 100
+	betweenHandshakes  = 20 * time.Millisecond
+)
+
+// history is what one endpoint has shown over the rounds.
+type history struct {
+	last     Endpoint
+	relapsed bool
+}
+
+// round probes the hosts, all at once, at each address where they are not yet proven.
+func (v *verifier) round(ctx context.Context, t *target, f *front, hosts []string, histories map[probe.Request]*history) {
+	addresses, failures := v.resolve(ctx, f)
+	var all sync.WaitGroup
+	for _, host := range hosts {
+		for _, address := range addresses {
+			request := probe.Request{Address: address, Host: host}
+			if histories[request] == nil {
+				histories[request] = &history{}
+			}
+			if h := histories[request]; h.last.State != Current {
+				all.Go(func() { v.prove(ctx, t, f, request, h) })
+			}
+		}
+	}
+	all.Wait()
+	for _, host := range hosts {
+		f.endpoints[host] = slices.Clone(failures)
+		for _, address := range addresses {
+			f.endpoints[host] = append(f.endpoints[host], histories[probe.Request{Address: address, Host: host}].last)
+		}
+	}
+}
+
+// resolve returns the addresses to dial, and an unreachable endpoint for each that has none.
+func (v *verifier) resolve(ctx context.Context, f *front) (addresses []string, failures []Endpoint) {
+	named := f.Addresses
+	if len(v.addresses) > 0 {
+		named = v.addresses
+	}
+	if len(named) == 0 {
+		return nil, []Endpoint{unreachable("", "it has published no address; pass --address HOST:PORT")}
+	}
+	for _, name := range named {
+		resolved, err := v.prober.Resolve(ctx, name)
+		if err != nil {
+			failures = append(failures, unreachable(name, err.Error()))
+		}
+		addresses = append(addresses, resolved...)
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses), failures
+}
+
+// prove shakes hands until the streak is complete or broken.
+func (v *verifier) prove(ctx context.Context, t *target, f *front, request probe.Request, h *history) {
+	needed := 1
+	if v.wait {
+		needed = streak
+	}
+	if h.relapsed {
+		needed = streakAfterRelapse
+	}
+	for i := range needed {
+		if i > 0 {
+			pause(ctx, betweenHandshakes)
+		}
+		if h.last = v.observe(ctx, t, f, request); h.last.State != Current {
+			h.relapsed = h.relapsed || i > 0 && h.last.State != Unreachable
+			if h.relapsed && h.last.Reason == "" {
+				h.last.Reason = "only some connections get the stored certificate"
+			}
+			return
+		}
+	}
+}
+
+func (v *verifier) observe(ctx context.Context, t *target, f *front, request probe.Request) Endpoint {
+	served, err := v.prober.Chain(ctx, request)
+	if err != nil {
+		return unreachable(request.Address, err.Error())
+	}
+	// A host may have an RSA and an ECDSA certificate, each in its own Secret.
+	if leaf := t.after.Leaf(); f.HasOtherSecrets && leaf != nil && served[0].PublicKeyAlgorithm != leaf.PublicKeyAlgorithm && !served[0].Equal(t.before.Leaf()) {
+		request.KeyType = leaf.PublicKeyAlgorithm
+		if ofOurType, err := v.prober.Chain(ctx, request); err == nil {
+			served = ofOurType
+		}
+	}
+	e := Endpoint{Address: request.Address, Served: describe(served), HeldBy: []string{}}
+	if e.State, e.Reason = judge(served, t.after.Chain, t.previous()); e.State == Current {
+		return e
+	}
+	for _, holder := range v.holders()[e.Served.Fingerprint] {
+		if holder != t.after.Ref().String() {
+			e.HeldBy = append(e.HeldBy, holder)
+		}
+	}
+	return e
+}
+
+func unreachable(address, reason string) Endpoint {
+	return Endpoint{Address: address, State: Unreachable, HeldBy: []string{}, Reason: reason}
+}

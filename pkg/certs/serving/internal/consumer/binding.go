@@ -1,0 +1,106 @@
+// Package consumer finds the objects that serve a Secret's certificate, with their
+// hosts and addresses.
+package consumer
+
+import (
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	anyHost   = "*"
+	httpsPort = 443
+)
+
+// Binding is one use of a Secret: by an Ingress, a Route, or one listener of a Gateway.
+type Binding struct {
+	Kind     string
+	Object   types.NamespacedName
+	Listener string
+	Secret   types.NamespacedName
+	// Addresses are HOST:PORT.
+	Addresses []string
+	// Notes say what may keep the certificate from being served, and what to do.
+	Notes []string
+	// Void, if set, says why the object names the Secret but does not get it.
+	Void string
+	// HasOtherSecrets is set when a host might have a second certificate of another key type.
+	HasOtherSecrets bool
+	// Ingress is the object itself, if it is one.
+	Ingress *networkingv1.Ingress
+
+	// listed hosts are meant to get this certificate; routed ones get it if it covers
+	// them; taken ones are listed for another Secret. All may be wildcards.
+	listed, routed, taken []string
+	resource              schema.GroupResource
+}
+
+func (b Binding) String() string { return b.Kind + " " + b.Object.String() }
+
+// Hosts returns the hosts for which the consumer should present a certificate that has
+// the given DNS names. The one empty host stands for connections without SNI.
+func (b Binding) Hosts(names []string) []string {
+	var hosts []string
+	for _, pattern := range b.listed {
+		within := b.namesWithin(pattern, names)
+		if len(within) == 0 && pattern != anyHost {
+			within = []string{pattern}
+		}
+		hosts = append(hosts, within...)
+	}
+	for _, pattern := range b.routed {
+		if Covers(names, pattern) && !b.isTaken(pattern, "") {
+			hosts = append(hosts, pattern)
+		}
+		if strings.HasPrefix(pattern, "*") {
+			hosts = append(hosts, b.namesWithin(pattern, names)...)
+		}
+	}
+	if len(hosts) == 0 {
+		hosts = b.namesWithin(anyHost, names)
+	}
+	if len(hosts) == 0 {
+		hosts = slices.Clone(names)
+	}
+	if len(hosts) == 0 {
+		return []string{""}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+func (b Binding) namesWithin(pattern string, names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return !routes(pattern, name) || b.isTaken(name, pattern)
+	})
+}
+
+// isTaken reports whether another Secret is listed for host more exactly than by pattern.
+func (b Binding) isTaken(host, pattern string) bool {
+	exactness := func(pattern string) int { return len(strings.TrimPrefix(pattern, "*")) }
+	return slices.ContainsFunc(b.taken, func(other string) bool {
+		return routes(other, host) && exactness(other) > exactness(pattern)
+	})
+}
+
+// routes matches as Gateways do: a wildcard stands for any number of labels.
+func routes(pattern, host string) bool {
+	suffix, wildcard := strings.CutPrefix(pattern, "*")
+	return pattern == host || wildcard && strings.HasSuffix(host, suffix)
+}
+
+// Covers matches as TLS clients do: a wildcard among the names stands for one label.
+func Covers(names []string, host string) bool {
+	_, parent, _ := strings.Cut(host, ".")
+	return slices.Contains(names, host) || slices.Contains(names, "*."+parent)
+}
+
+func address(host string, port int32) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}

@@ -1,0 +1,107 @@
+// Package gce reads what ingress-gce, the Ingress controller of GKE, has programmed,
+// and makes it sync. It watches no Secrets, but syncs on any update of an Ingress.
+package gce
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/objects"
+)
+
+const (
+	programmedAnnotation = "ingress.kubernetes.io/ssl-cert"
+	nudgeAnnotation      = "kubectl-secrets.io/sync-requested-at"
+	maxChainLength       = 5
+)
+
+// The controller's two ways to name a certificate. Both end its hash before any truncation.
+var certificateName = regexp.MustCompile(`^(?:k8s2-cr-[0-9a-z]{8}-[0-9a-z]{16}-([0-9a-f]{16})|k8s-ssl-[0-9a-f]{16}-([0-9a-f]{16})(?:--.*)?)$`)
+
+// Manages reports whether ingress-gce has claimed the Ingress, which may be nil. The lack
+// of a class says nothing, as other controllers claim such Ingresses too.
+func Manages(ingress *networkingv1.Ingress) bool {
+	if ingress == nil {
+		return false
+	}
+	return slices.Contains([]string{"gce", "gce-internal", "gce-regional-external"}, ingress.Annotations["kubernetes.io/ingress.class"]) ||
+		slices.ContainsFunc(ingress.Finalizers, func(f string) bool { return strings.HasPrefix(f, "networking.gke.io/ingress-finalizer") }) ||
+		ingress.Annotations[programmedAnnotation] != "" || ingress.Annotations["ingress.kubernetes.io/url-map"] != ""
+}
+
+// Hash is the part of a certificate's name that comes from the raw bytes of tls.crt.
+func Hash(crt []byte) string {
+	sum := sha256.Sum256(crt)
+	return hex.EncodeToString(sum[:8])
+}
+
+// Programmed reports whether the last successful sync put crt on the load balancer.
+func Programmed(ingress *networkingv1.Ingress, crt []byte) bool {
+	return slices.Contains(hashes(ingress.Annotations[programmedAnnotation]), Hash(crt))
+}
+
+func hashes(names string) []string {
+	var found []string
+	for name := range strings.SplitSeq(names, ",") {
+		if match := certificateName.FindStringSubmatch(strings.TrimSpace(name)); match != nil {
+			found = append(found, match[1]+match[2])
+		}
+	}
+	return found
+}
+
+// Shadowing describes certificates that the load balancer may serve instead of a Secret's.
+func Shadowing(ingress *networkingv1.Ingress) []string {
+	var notes []string
+	for _, source := range []struct{ kind, annotation string }{
+		{"pre-shared", "ingress.gcp.kubernetes.io/pre-shared-cert"},
+		{"Google-managed", "networking.gke.io/managed-certificates"},
+	} {
+		if names := ingress.Annotations[source.annotation]; names != "" {
+			notes = append(notes, fmt.Sprintf("the %s certificate %s may shadow the Secret's, even after it expires; "+
+				"if it is for the same hosts, renew it too or take it out of the annotation %s", source.kind, names, source.annotation))
+		}
+	}
+	return notes
+}
+
+// Accepts returns an error for a chain that Google Cloud rejects, and a doubt about one
+// that only some of its load balancers take.
+func Accepts(chain []*x509.Certificate) (doubt string, err error) {
+	if len(chain) > maxChainLength {
+		return "", fmt.Errorf("a chain of more than %d certificates", maxChainLength)
+	}
+	switch key := material.DescribeKey(chain[0].PublicKey); key {
+	case "RSA 2048", "ECDSA P-256":
+		return "", nil
+	case "Ed25519":
+		return "", errors.New("an Ed25519 key")
+	default:
+		return "not every Google Cloud load balancer takes " + key + " keys; RSA 2048 and ECDSA P-256 are safe", nil
+	}
+}
+
+// Nudge makes the controller sync. The value is new each time, or there would be no update.
+func Nudge(ctx context.Context, clients *kube.Clients, ingress types.NamespacedName) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, nudgeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	_, err := clients.Metadata.Resource(networkingv1.SchemeGroupVersion.WithResource("ingresses")).Namespace(ingress.Namespace).
+		Patch(ctx, ingress.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: objects.FieldManager})
+	if err != nil {
+		return fmt.Errorf("asking for a sync of Ingress %s: %w", ingress, err)
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+package serving
+
+import (
+	"crypto/x509"
+	"slices"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+)
+
+// The common names of what controllers serve when they have no certificate for a host.
+var fallbacks = []string{"TRAEFIK DEFAULT CERT", "Kubernetes Ingress Controller Fake Certificate"}
+
+// judge compares a served chain with the stored one, and the one that it replaced, if known.
+func judge(served, stored, previous []*x509.Certificate) (state State, reason string) {
+	leaf := served[0]
+	switch {
+	case len(stored) > 0 && leaf.Equal(stored[0]):
+		// Servers may add to a chain, so a shortened one shows only against the old.
+		isOld := slices.EqualFunc(served, previous, (*x509.Certificate).Equal) && !bundle.Includes(stored, bundle.WithoutRoots(previous))
+		if isOld || !bundle.Includes(served, bundle.WithoutRoots(stored)) {
+			return Stale, "the leaf is right, but not its intermediates"
+		}
+		return Current, ""
+	case len(previous) > 0 && leaf.Equal(previous[0]):
+		return Stale, ""
+	case slices.Contains(fallbacks, leaf.Subject.CommonName):
+		return Default, ""
+	case len(stored) > 0 && precedes(leaf, stored[0]):
+		return Stale, ""
+	}
+	return Other, ""
+}
+
+// precedes guesses that b is a renewal of a, for a run that did not see the Secret change.
+func precedes(a, b *x509.Certificate) bool {
+	names := dnsNames(b)
+	return (!a.NotBefore.After(b.NotBefore) || a.NotAfter.Before(b.NotAfter)) &&
+		slices.ContainsFunc(dnsNames(a), func(name string) bool { return slices.Contains(names, name) })
+}
+
+// worst puts a wrong certificate before none, as it says more about what to fix.
+func worst(endpoints []Endpoint) State {
+	for _, state := range []State{Stale, Default, Other, Unreachable, Current} {
+		if slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.State == state }) {
+			return state
+		}
+	}
+	return Unchecked
+}

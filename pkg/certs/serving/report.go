@@ -1,0 +1,158 @@
+package serving
+
+import (
+	"crypto/x509"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+)
+
+// Report is the result of Sync or Check.
+type Report struct {
+	// DryRun is set if the report is a plan, and nothing in it was done.
+	DryRun bool `json:"dryRun"`
+	// Secrets start with the named one.
+	Secrets  []Secret `json:"secrets"`
+	Warnings []string `json:"warnings"`
+}
+
+// OK reports whether no Secret has a problem, and every consumer that was probed is current.
+func (r Report) OK() bool {
+	return !slices.ContainsFunc(r.Secrets, func(s Secret) bool {
+		return len(s.Problems) > 0 ||
+			slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return c.State != Current && c.State != Unchecked })
+	})
+}
+
+// Secret is one Secret and everything that uses it.
+type Secret struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Changed   bool   `json:"changed"`
+	Created   bool   `json:"created"`
+	// MirroredBy names the controller that is left to renew this copy.
+	MirroredBy string `json:"mirroredBy,omitempty"`
+	// Certificate is the one to be served, and Previous the one that it replaces.
+	Certificate *Certificate `json:"certificate,omitempty"`
+	Previous    *Certificate `json:"previous,omitempty"`
+	// Problems are faults of what is stored.
+	Problems  []string   `json:"problems"`
+	Consumers []Consumer `json:"consumers"`
+	Workloads []Workload `json:"workloads"`
+}
+
+// Certificate describes a leaf.
+type Certificate struct {
+	Subject   string    `json:"subject"`
+	Names     []string  `json:"names"`
+	Issuer    string    `json:"issuer"`
+	Serial    string    `json:"serial"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+	Key       string    `json:"key"`
+	// Fingerprint is the SHA-256, in hex.
+	Fingerprint string `json:"fingerprint"`
+	// Intermediates counts the certificates that follow the leaf.
+	Intermediates int `json:"intermediates"`
+}
+
+// Consumer is one host of an Ingress, a Route or a Gateway's listener.
+type Consumer struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Listener  string `json:"listener,omitempty"`
+	Host      string `json:"host"`
+	// State is the worst of the endpoints'.
+	State State `json:"state"`
+	// Programmed is what ingress-gce's status says. No other controller tells.
+	Programmed *bool `json:"programmed,omitempty"`
+	// Nudged is set if the controller was asked to sync.
+	Nudged    bool       `json:"nudged"`
+	Endpoints []Endpoint `json:"endpoints"`
+}
+
+// Endpoint is what one address last showed for a host.
+type Endpoint struct {
+	Address string       `json:"address"`
+	State   State        `json:"state"`
+	Served  *Certificate `json:"served,omitempty"`
+	// HeldBy are the other Secrets, as NAMESPACE/NAME, that hold a wrongly served certificate.
+	HeldBy []string `json:"heldBy"`
+	Reason string   `json:"reason,omitempty"`
+}
+
+// State compares what is served with what is stored.
+type State string
+
+const (
+	// Unchecked is the state after a dry run, or without waiting.
+	Unchecked State = "unchecked"
+	// Current is the stored leaf with its intermediates.
+	Current State = "current"
+	// Stale is an earlier certificate for the same names, or the leaf with another chain.
+	Stale State = "stale"
+	// Default is the controller's fallback certificate.
+	Default State = "default"
+	// Other is any other certificate.
+	Other State = "other"
+	// Unreachable is no certificate at all.
+	Unreachable State = "unreachable"
+)
+
+// Workload holds the certificate or its key in its Pods.
+type Workload struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Uses are among "env", "subPath" and "volume".
+	Uses   []string `json:"uses"`
+	Action Action   `json:"action"`
+	Reason string   `json:"reason"`
+}
+
+// Action is what became of a workload.
+type Action string
+
+const (
+	// Restarted was rolled by this run.
+	Restarted Action = "restarted"
+	// NeedsRestart may still hold an earlier certificate.
+	NeedsRestart Action = "needs-restart"
+	// NoAction gets the certificate by other means, or was rolled for it before.
+	NoAction Action = "none"
+)
+
+func describe(chain []*x509.Certificate) *Certificate {
+	if len(chain) == 0 {
+		return nil
+	}
+	leaf := chain[0]
+	names := append([]string{}, dnsNames(leaf)...)
+	for _, ip := range leaf.IPAddresses {
+		names = append(names, ip.String())
+	}
+	return &Certificate{
+		Subject: bundle.Name(leaf.Subject), Names: names, Issuer: bundle.Name(leaf.Issuer), Serial: bundle.Serial(leaf),
+		NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Key: material.DescribeKey(leaf.PublicKey),
+		Fingerprint: material.Fingerprint(leaf), Intermediates: len(chain) - 1,
+	}
+}
+
+// dnsNames falls back on a common name that looks like a host, as load balancers do.
+func dnsNames(leaf *x509.Certificate) []string {
+	if leaf == nil {
+		return nil
+	}
+	names := slices.Clone(leaf.DNSNames)
+	if name := leaf.Subject.CommonName; len(names) == 0 && strings.Contains(name, ".") && !strings.Contains(name, " ") {
+		names = []string{name}
+	}
+	for i, name := range names {
+		names[i] = strings.ToLower(name)
+	}
+	return names
+}

@@ -1,0 +1,66 @@
+package serving
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
+)
+
+// identity is the same for the same chain, however it is encoded.
+func (t *target) identity() string {
+	return fmt.Sprintf("%x", sha256.Sum256(material.EncodeCertificates(t.after.Chain...)))
+}
+
+// verdict is what becomes of a workload that this run does not roll.
+func (t *target) verdict(w workload.Workload) (Action, string) {
+	switch {
+	case !w.Frozen():
+		return NoAction, "the kubelet refreshes its files; the process must reload them"
+	case w.Obstacle != "":
+		return NeedsRestart, w.Obstacle
+	case w.Reloader:
+		return NoAction, "Reloader restarts it"
+	case w.RolledFor == t.identity():
+		return NoAction, "already restarted for this certificate"
+	}
+	return NeedsRestart, "its Pods keep the certificate that they started with; --restart rolls them"
+}
+
+func (t *target) canRoll(w workload.Workload) bool {
+	action, _ := t.verdict(w)
+	return action == NeedsRestart && w.Obstacle == ""
+}
+
+func (r *run) roll(ctx context.Context, t *target) error {
+	for _, w := range t.workloads {
+		if !t.canRoll(w) {
+			continue
+		}
+		if !r.dryRun {
+			if err := w.Roll(ctx, r.clients, t.identity()); err != nil {
+				return err
+			}
+		}
+		t.rolled = append(t.rolled, w.String())
+	}
+	return nil
+}
+
+func (t *target) describeWorkloads() []Workload {
+	described := make([]Workload, len(t.workloads))
+	for i, w := range t.workloads {
+		d := Workload{Kind: w.Kind, Namespace: w.Object.Namespace, Name: w.Object.Name}
+		for _, use := range w.Uses {
+			d.Uses = append(d.Uses, string(use))
+		}
+		if d.Action, d.Reason = t.verdict(w); slices.Contains(t.rolled, w.String()) {
+			d.Action, d.Reason = Restarted, "its Pods held the certificate that they started with"
+		}
+		described[i] = d
+	}
+	return described
+}

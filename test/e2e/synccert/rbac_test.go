@@ -1,0 +1,48 @@
+package synccert
+
+import (
+	"testing"
+
+	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+)
+
+func TestTheRolesAreEnough(t *testing.T) {
+	s, other := newSite(t), newSite(t)
+	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
+	before := s.store("web", old)
+	other.store("web", old)
+	b := s.startBalancer(gkeV2, s.host("www"))
+	s.workload("Deployment", "name: env", "", envFromWeb, "")
+	nobody, reader, writer := harness.As(t, s.plane), harness.As(t, s.plane, "kubectl-secrets-sync-cert-check"), harness.As(t, s.plane, "kubectl-secrets-sync-cert")
+	renew := s.args(s.renew(renewed, "--update-copies", "--restart")...)
+
+	harness.Run(t, nobody, renew...).Exits(2, "missing permission to get secrets/web", "list ingresses.networking.k8s.io")
+	harness.Run(t, reader, s.args("--check")...).Exits(0, "1 current")
+	harness.Run(t, reader, s.args("web", "--check")...).Exits(0, "current")
+	harness.Run(t, reader, append(renew, "--dry-run")...).Exits(0, "updated (dry run)")
+	harness.Run(t, reader, renew...).Exits(2, "update secrets/web", "patch ingresses.networking.k8s.io/gke", "patch deployments.apps/env")
+	s.wantUntouched(before)
+
+	harness.Run(t, writer, renew...).Exits(0, "restarted").Lacks("Warning")
+	harness.Must(t, serves(t.Context(), b.address.String(), s.host("www"), renewed))
+	other.wantStored("web", renewed)
+	harness.Run(t, writer, s.args("new", "--create", "--from", s.namespace+"/web", "--ca-file", s.file(root.CertPEM()))...).Exits(0, "created")
+	harness.Run(t, reader, "__complete", "sync-cert", "-n", s.namespace, "n").Exits(0, "new\n")
+}
+
+func TestARoleBindingIsEnoughForOneNamespace(t *testing.T) {
+	s, edge := newSite(t), newSite(t)
+	s.store("web", issue(s.host("www"), ageing))
+	user := "--as=" + s.namespace
+	s.kubectl("create", "rolebinding", "certs", "--clusterrole=kubectl-secrets-sync-cert", "--user="+s.namespace)
+	s.run("web", user).Exits(2, "missing permission to list gateways.networking.istio.io")
+	s.kubectl("create", "clusterrole", s.namespace, "--verb=list", "--resource=gateways.networking.istio.io")
+	s.kubectl("create", "clusterrolebinding", s.namespace, "--clusterrole="+s.namespace, "--user="+s.namespace)
+	renewed := issue(s.host("www"))
+	s.run(s.renew(renewed, user)...).Exits(0, "updated")
+
+	// A namespace that is granted the Secret, but hidden from the user, must not pass for empty.
+	s.grant("Gateway", edge)
+	s.run(s.renew(issue(s.host("www")), user)...).Exits(2, "forbidden", edge.namespace)
+	s.wantStored("web", renewed)
+}
