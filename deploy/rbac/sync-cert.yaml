@@ -61,3 +61,6 @@ rules:
   - apiGroups: [route.openshift.io]
     resources: [routes]
     verbs: [list]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
+    verbs: [list]

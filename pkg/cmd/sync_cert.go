@@ -55,9 +55,7 @@ Exit 0 means that every endpoint serves the certificate, or that there is none.`
 
   # Audit every TLS Secret in the cluster
   kubectl secrets sync-cert --check -A`,
-		Args: func(command *cobra.Command, args []string) error {
-			return f.validate(command, args)
-		},
+		Args: f.validate,
 		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) > 0 {
 				return matching(nil, typed)

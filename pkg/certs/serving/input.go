@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -43,7 +44,9 @@ func add(contents *bundle.Contents, file File, passphrase []byte) error {
 	err := contents.Add(file.Data, passphrase)
 	switch {
 	case errors.Is(err, bundle.ErrNoPassphrase):
-		return problem.Failf("%s %w", file.Name, err).Hintf("pass its passphrase with --passphrase-file")
+		return problem.Failf("%s %w", file.Name, err).Hintf("pass --passphrase-file, with the passphrase on its first line")
+	case errors.Is(err, bundle.ErrWrongPassphrase) && len(bytes.TrimSpace(passphrase)) < len(passphrase):
+		return problem.Failf("%s %w", file.Name, err).Hintf("the passphrase starts or ends with white space, which counts")
 	case err != nil:
 		return problem.Failf("%s %w", file.Name, err)
 	}

@@ -79,7 +79,7 @@ func (v *verifier) follow(ctx context.Context, t *target, f *front) {
 	for {
 		v.round(ctx, t, f, pending, histories)
 		before := len(pending)
-		// The time is up for a copy that was never renewed: nothing will change.
+		// A target with a problem is a copy that was never renewed: waiting cannot help it.
 		over := !v.wait || len(t.problems) > 0 || v.timeout > 0 && time.Since(v.began) >= v.timeout
 		pending = slices.DeleteFunc(pending, func(host string) bool { return over || t.isSettled(host, f.endpoints[host]) })
 		v.advance(before - len(pending))

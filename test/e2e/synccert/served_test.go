@@ -62,7 +62,7 @@ func TestAuditTellsEveryState(t *testing.T) {
 }
 
 // It has a control plane of its own, as the shared one keeps the addresses of tests that have ended.
-func TestAuditOfAClusterWithoutCustomResources(t *testing.T) {
+func TestAClusterWithoutCustomResources(t *testing.T) {
 	plane := harness.Plane(t, testplane.Options{})
 	a, b := site{t, plane, harness.Namespace(t, plane)}, site{t, plane, harness.Namespace(t, plane)}
 	l := issue(a.host("www"))
@@ -71,6 +71,10 @@ func TestAuditOfAClusterWithoutCustomResources(t *testing.T) {
 	b.store("expired", issue(b.host("www"), testcert.Valid(-2*day, -day)))
 	a.run("--check").Exits(0, "1 current").Lacks("NAMESPACE", "expired")
 	a.run("--check", "-A").Exits(1, "NAMESPACE", "1 current", "Secret "+b.namespace+"/expired")
+
+	// Without cert-manager, its annotation is only a leftover.
+	b.store("web", l, annotated("cert-manager.io/certificate-name", "shop"))
+	b.run(b.renew(issue(a.host("www")))...).Exits(0, "updated")
 }
 
 func TestOneStaleServerAmongSeveralIsNotProven(t *testing.T) {

@@ -124,6 +124,7 @@ func TestRefusesBadInputBeforeAnyWrite(t *testing.T) {
 		{1, `if "Test Root" is a private root`, []string{"web", "--cert", chain, "--key", key}},
 		{2, "--passphrase-file", []string{"web", "--cert", s.file(pfx)}},
 		{2, "passphrase is wrong", []string{"web", "--cert", s.file(pfx), "--passphrase-file", s.file([]byte("guess"))}},
+		{2, "white space", []string{"web", "--cert", s.file(pfx), "--passphrase-file", s.file([]byte("open sesame \n"))}},
 		{2, "is empty", []string{"web", "--cert", s.file()}},
 		{2, "limit of 64 MiB", []string{"web", "--cert", huge}},
 		{2, "--create", []string{"wbe", "--cert", chain, "--key", key, "--ca-file", ca}},

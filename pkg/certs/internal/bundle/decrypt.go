@@ -14,9 +14,8 @@ import (
 )
 
 var (
-	// ErrNoPassphrase is returned for encrypted input when no passphrase was given.
 	ErrNoPassphrase    = errors.New("is encrypted")
-	errWrongPassphrase = errors.New("cannot be decrypted: the passphrase is wrong")
+	ErrWrongPassphrase = errors.New("cannot be decrypted: the passphrase is wrong")
 	errDamagedKey      = errors.New("holds an encrypted key that is damaged")
 )
 
@@ -34,7 +33,7 @@ func decryptBlock(block *pem.Block, passphrase []byte) (crypto.Signer, error) {
 	// This format cannot always tell a wrong passphrase from a right one.
 	key, err := material.ParsePrivateKeyDER(der)
 	if err != nil {
-		return nil, errWrongPassphrase
+		return nil, ErrWrongPassphrase
 	}
 	return key, nil
 }
@@ -47,7 +46,7 @@ func decryptPKCS8(der, passphrase []byte) (_ crypto.Signer, err error) {
 	key, err := pkcs8.ParsePKCS8PrivateKey(der, passphrase)
 	switch {
 	case err != nil && err.Error() == "pkcs8: incorrect password":
-		return nil, errWrongPassphrase
+		return nil, ErrWrongPassphrase
 	case err != nil:
 		return nil, fmt.Errorf("cannot be decrypted (%w); convert it with 'openssl pkey'", err)
 	}
@@ -61,7 +60,7 @@ func (c *Contents) addPKCS12(der, passphrase []byte) (err error) {
 	case errors.Is(err, pkcs12.ErrIncorrectPassword) && len(passphrase) == 0:
 		return ErrNoPassphrase
 	case errors.Is(err, pkcs12.ErrIncorrectPassword):
-		return errWrongPassphrase
+		return ErrWrongPassphrase
 	case err != nil:
 		return fmt.Errorf("cannot be read (%w); convert it with 'openssl pkcs12 -noenc'", err)
 	}

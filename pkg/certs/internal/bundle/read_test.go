@@ -87,7 +87,7 @@ func TestAddReadsEveryForm(t *testing.T) {
 				if err := c.Add(f.data, nil); !errors.Is(err, ErrNoPassphrase) {
 					t.Errorf("without a passphrase: %v", err)
 				}
-				if err := c.Add(f.data, []byte("guess")); !errors.Is(err, errWrongPassphrase) {
+				if err := c.Add(f.data, []byte("guess")); !errors.Is(err, ErrWrongPassphrase) {
 					t.Errorf("with a wrong passphrase: %v", err)
 				}
 			}

@@ -47,13 +47,13 @@ type istioServer struct {
 }
 
 func (s istioServer) secrets() []string {
-	switch {
-	case strings.HasSuffix(s.TLS.Mode, "PASSTHROUGH") || s.TLS.Mode == "ISTIO_MUTUAL":
+	if strings.HasSuffix(s.TLS.Mode, "PASSTHROUGH") || s.TLS.Mode == "ISTIO_MUTUAL" {
 		return nil
-	case s.TLS.CredentialName != "":
-		return []string{s.TLS.CredentialName}
 	}
-	return s.TLS.CredentialNames
+	// A credential with a scheme is not the name of a Secret.
+	return slices.DeleteFunc(append([]string{s.TLS.CredentialName}, s.TLS.CredentialNames...), func(name string) bool {
+		return name == "" || strings.Contains(name, "://")
+	})
 }
 
 // hosts drops the NAMESPACE/ prefix, which only says whose routes may attach.

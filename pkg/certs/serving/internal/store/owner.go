@@ -86,8 +86,10 @@ func (s Secret) certManagerCertificate(ctx context.Context, clients *kube.Client
 	resource := schema.GroupResource{Group: "cert-manager.io", Resource: "certificates"}
 	annotated := s.Annotations["cert-manager.io/certificate-name"]
 	served, ok := catalog.Find(resource)
-	if !ok {
+	if _, failed := catalog.Failed[resource.WithVersion("v1").GroupVersion()]; failed {
 		return annotated, nil
+	} else if !ok {
+		return "", nil
 	}
 	certificates, err := objects.List[certManagerCertificate](ctx, clients, served.GroupVersionResource, objects.Scope{Namespace: s.Namespace})
 	if apierrors.IsForbidden(err) {
