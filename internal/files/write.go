@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Create writes a new file that only its owner can read, whole or not at all.
@@ -15,8 +16,12 @@ func Create(path string, data []byte) error {
 }
 
 // Replace swaps the contents of the file at path, or of the file that it links to,
-// keeping its mode, owner and access control list.
-func Replace(path string, data []byte) error {
+// keeping its mode, owner and access control list. approve sees the current contents
+// last of all, and can stop the swap.
+//
+// Replace first removes the temporary files of earlier calls. That cleans up after a
+// killed process, and makes a suspended one fail rather than act on a stale approval.
+func Replace(path string, data []byte, approve func(current []byte) error) error {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
@@ -34,12 +39,36 @@ func Replace(path string, data []byte) error {
 		}
 		return f.Chmod(info.Mode() & (fs.ModePerm | fs.ModeSetgid | fs.ModeSetuid))
 	}
-	return install(target, data, keepAccess, os.Rename)
+	if err := removeTemporaries(target); err != nil {
+		return err
+	}
+	return install(target, data, keepAccess, func(from, to string) error {
+		current, err := Read(to)
+		if err != nil {
+			return err
+		}
+		if err := approve(current); err != nil {
+			return err
+		}
+		return os.Rename(from, to)
+	})
+}
+
+func temporaryPrefix(path string) string { return "." + filepath.Base(path) + ".tmp-" }
+
+func removeTemporaries(path string) error {
+	entries, err := os.ReadDir(filepath.Dir(path))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), temporaryPrefix(path)) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(filepath.Dir(path), entry.Name())))
+		}
+	}
+	return err
 }
 
 func install(path string, data []byte, setAccess func(*os.File) error, publish func(from, to string) error) error {
 	dir := filepath.Dir(path)
-	temp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp-*")
+	temp, err := os.CreateTemp(dir, temporaryPrefix(path)+"*")
 	if err != nil {
 		return err
 	}

@@ -56,6 +56,9 @@ func newRootCommand(a *app) *cobra.Command {
 	root.SetUsageFunc(printUsage)
 	a.addGlobalFlags(root)
 
+	cobra.EnableCommandSorting = false
+	root.AddCommand(newStatusCommand(a), newRotateKeysCommand(a), newPrepareCommand(a), newRotateCommand(a),
+		newReencryptCommand(a), newEnableCommand(a), newDisableCommand(a))
 	root.AddGroup(
 		&cobra.Group{ID: groupRotation, Title: "Encryption at rest:"},
 		&cobra.Group{ID: groupChores, Title: "Secrets and certificates:"},

@@ -1,0 +1,4 @@
+package kube
+
+// KeepLabel, set to "true", keeps prune-orphans away from a Secret.
+const KeepLabel = "kubectl-secrets.io/keep"

@@ -1,0 +1,100 @@
+package cmd
+
+import (
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
+)
+
+// rotationFlags are the flags that the rotation commands choose from.
+type rotationFlags struct {
+	options       encrypt.Options
+	configContext string
+	output        outputFormat
+	yes           bool
+}
+
+func newRotationFlags() *rotationFlags { return &rotationFlags{options: encrypt.DefaultOptions()} }
+
+func (f *rotationFlags) addReadFlags(a *app, command *cobra.Command) {
+	flags, o := command.Flags(), &f.options
+	flags.SortFlags = false
+	flags.StringArrayVar(&o.Config.Locations, "encryption-config", nil,
+		"A copy of the API servers' config, once for each: a path, ssh://[user@]host[:port]/path, secret://NAMESPACE/NAME/KEY, k3s://host[:port] or rke2://host[:port]")
+	flags.BoolVar(&o.Config.SSHSudo, "ssh-sudo", false, "Use sudo on ssh:// hosts")
+	flags.StringVar(&f.configContext, "config-context", "", "The context of the cluster that holds a secret:// config")
+	flags.StringVar(&o.Config.SupervisorTokenFile, "supervisor-token-file", "", "The k3s or RKE2 server token (default $K3S_TOKEN or $RKE2_TOKEN)")
+	flags.StringArrayVar(&o.Servers.URLs, "apiserver", nil, "The `URL` of one API server, once for each, if they cannot be found")
+	flags.StringArrayVar(&o.Servers.Ignore, "ignore-apiserver", nil, "The `NAME` of an API server that is gone for good")
+	completeFlag(command, "config-context", a.completeContexts)
+	addOutputFlag(command, &f.output)
+}
+
+func (f *rotationFlags) addWriteFlags(command *cobra.Command) {
+	flags, o := command.Flags(), &f.options
+	addDryRunFlag(command, &o.DryRun)
+	flags.StringVar(&o.Servers.ReloadCommand, "reload-command", "",
+		"A shell command to run for each copy that is not loaded, with $KUBECTL_SECRETS_HOST and $KUBECTL_SECRETS_CONFIG set")
+	flags.BoolVar(&o.Servers.Wait, "wait", o.Servers.Wait, "Wait until every API server has loaded the config")
+	flags.DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout, "How long each wait, and an outage of the API, may last")
+	flags.StringVar(&o.Config.BackupDir, "backup-dir", "", "The folder for backups, on the host of each copy (default beside it)")
+	flags.BoolVar(&o.Servers.AssumeLoaded, "assume-loaded", false, "Take your word that servers before 1.34 have loaded the config")
+	flags.BoolVar(&o.Config.AllowManaged, "allow-managed-config", false, "Edit a file at the path that OpenShift, Talos, kOps, Gardener or RKE1 renders")
+}
+
+func (f *rotationFlags) addPassFlags(command *cobra.Command) {
+	flags, o := command.Flags(), &f.options.Pass
+	flags.IntVar(&o.Concurrency, "concurrency", o.Concurrency, "The most requests in flight; below it, the pass adapts to the server")
+	flags.Float64Var(&o.QPS, "qps", 0, "The most objects to rewrite a second (default no limit)")
+	flags.IntVar(&o.ChunkSize, "chunk-size", o.ChunkSize, "Objects in each page of a list; 0 turns paging off")
+	f.addEtcdFlags(command)
+}
+
+func (f *rotationFlags) addRetireFlags(command *cobra.Command) {
+	flags, o := command.Flags(), &f.options.Pass
+	flags.BoolVar(&o.KeepOldKeys, "keep-old-keys", false, "Leave the old keys in the config")
+	flags.BoolVar(&o.AllowUnserved, "allow-unserved-resources", false, "Retire keys without a count in etcd, although it may hold objects that no list shows")
+}
+
+func (f *rotationFlags) addEtcdFlags(command *cobra.Command) {
+	flags, o := command.Flags(), &f.options.Etcd
+	flags.StringSliceVar(&o.Endpoints, "etcd-endpoints", nil, "Count the stored objects by key, in the etcd at these `URLs`")
+	flags.StringVar(&o.CACert, "etcd-cacert", "", "The CA certificate of etcd")
+	flags.StringVar(&o.Cert, "etcd-cert", "", "A client certificate for etcd")
+	flags.StringVar(&o.Key, "etcd-key", "", "The key of that certificate")
+	flags.StringVar(&o.Prefix, "etcd-prefix", o.Prefix, "The API server's prefix in etcd")
+}
+
+func (f *rotationFlags) addProviderFlag(command *cobra.Command, usage string) {
+	command.Flags().StringVar((*string)(&f.options.Provider), "provider", "", usage)
+	completeFlag(command, "provider", completeWords("aescbc", "aesgcm", "secretbox"))
+}
+
+// complete returns the cluster, and adds to the options what flags alone cannot give.
+func (f *rotationFlags) complete(a *app) (*rest.Config, error) {
+	f.options.Servers.ReloadOutput = a.console.ErrOut
+	f.options.Observer = encrypt.Observer{
+		Progress: func(activity string, done, total int) {
+			if activity == "" {
+				a.console.EndProgress()
+			} else {
+				a.console.Progress(activity, done, total)
+			}
+		},
+		Note: func(text string) { a.console.Notef("%s", text) },
+		Warn: func(text string) { a.console.Warnf("%s", text) },
+	}
+	if f.configContext != "" {
+		// The other kubeconfig flags describe the cluster that is encrypted, not this one.
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		rules.ExplicitPath = *a.kubeFlags.KubeConfig
+		holder, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.configContext}).ClientConfig()
+		if err != nil {
+			return nil, err
+		}
+		f.options.Config.Cluster = a.identify(holder)
+	}
+	return a.restConfig()
+}

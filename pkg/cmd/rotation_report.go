@@ -1,0 +1,146 @@
+package cmd
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
+)
+
+func (a *app) printReport(command *cobra.Command, r *encrypt.Report) error {
+	if err := a.printPass(r); err != nil {
+		return err
+	}
+	if r.DryRun {
+		a.printPlannedEdits(r)
+		return nil
+	}
+	for _, backup := range r.Backups {
+		a.console.Linef("Backup: %s", backup)
+	}
+	if r.Verified {
+		a.console.Linef("Verified:")
+		for _, how := range r.Verification {
+			a.console.Linef("  %s", how)
+		}
+	}
+	if len(r.RetiredKeys) > 0 {
+		a.console.Linef("Retired %s. Keep the backups for as long as you keep etcd snapshots from before now.", strings.Join(r.RetiredKeys, ", "))
+	}
+	if r.NewKey != "" || r.Error == "" && r.Stage == encrypt.StagePrepare && r.Command == encrypt.CommandPrepare {
+		a.console.Linef("Back up the new key now: copy the config somewhere safe, apart from your etcd snapshots.")
+	}
+	if r.Error == "" && r.Stage != encrypt.StageUnknown {
+		a.printOutcome(command, r)
+	}
+	return nil
+}
+
+func (a *app) printPass(r *encrypt.Report) error {
+	if len(r.Resources) == 0 && len(r.Failed) == 0 {
+		return nil
+	}
+	what := fmt.Sprintf("objects of %d resources", len(r.Resources))
+	if len(r.Resources) == 1 {
+		what = r.Resources[0]
+	}
+	if r.DryRun {
+		a.console.Linef("Would go through %d %s and rewrite those under another key (dry run)", r.Total, what)
+	} else {
+		a.console.Linef("%d %s in %.1fs: %d rewritten, %d unchanged, %d deleted meanwhile, %d failed",
+			r.Total, what, r.PassSeconds, r.Rewritten, r.Unchanged, r.Deleted, len(r.Failed))
+	}
+	if len(r.Failed) == 0 {
+		return nil
+	}
+	rows := make([][]string, len(r.Failed))
+	for i, f := range r.Failed {
+		rows[i] = []string{f.Resource, f.Namespace, f.Name, f.Reason}
+	}
+	return a.console.Table([]string{"RESOURCE", "NAMESPACE", "NAME", "REASON"}, rows)
+}
+
+func (a *app) printPlannedEdits(r *encrypt.Report) {
+	for _, edit := range r.Edits {
+		a.console.Linef("Would change the config: %s (dry run)", edit.Summary)
+	}
+	if len(r.Edits) == 0 && r.Error == "" && r.Stage != encrypt.StageUnknown {
+		a.console.Linef("Would leave the config as it is (dry run)")
+	}
+}
+
+func (a *app) printOutcome(command *cobra.Command, r *encrypt.Report) {
+	unchanged := ""
+	if len(r.Edits) == 0 {
+		unchanged = " The config was left as it is."
+	}
+	a.console.Linef("Stage %s, writing with %s.%s", r.Stage, r.ActiveKey, unchanged)
+	if r.Command == encrypt.CommandRotate && len(r.Edits) == 0 && !command.Flags().Changed("key") {
+		a.console.Linef("To write with another of its keys, pass --key NAME.")
+	}
+	var first string
+	switch {
+	case r.RestartOrder != nil:
+		first = restartAdvice(r.RestartOrder)
+	case !r.Loaded && len(r.Edits) > 0:
+		first = "let every API server load the config"
+	}
+	a.printNext(command, first, r.Next)
+}
+
+func restartAdvice(order []string) string {
+	return "restart these servers, one at a time: " + strings.Join(order, ", ")
+}
+
+// printNext says what to do by hand, if anything, and which command to run after that.
+func (a *app) printNext(command *cobra.Command, first string, next encrypt.Command) {
+	switch {
+	case first != "" && next != "":
+		a.console.Linef("Next: %s; then: %s", first, commandLine(command, next))
+	case first != "":
+		a.console.Linef("Next: %s", first)
+	case next != "":
+		a.console.Linef("Next: %s", commandLine(command, next))
+	default:
+		a.console.Linef("Nothing is left to do.")
+	}
+}
+
+// carriedFlags are the flags that the next step needs too. None holds a credential.
+var carriedFlags = []string{
+	"kubeconfig", "context", "encryption-config", "ssh-sudo", "config-context", "supervisor-token-file",
+	"apiserver", "ignore-apiserver", "backup-dir", "allow-managed-config",
+}
+
+func commandLine(command *cobra.Command, next encrypt.Command) string {
+	words := []string{string(next)}
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		if !slices.Contains(carriedFlags, flag.Name) {
+			return
+		}
+		switch values, repeated := flag.Value.(pflag.SliceValue); {
+		case repeated:
+			for _, value := range values.GetSlice() {
+				words = append(words, "--"+flag.Name, value)
+			}
+		case flag.NoOptDefVal == "":
+			words = append(words, "--"+flag.Name, flag.Value.String())
+		case flag.Value.String() == flag.NoOptDefVal:
+			words = append(words, "--"+flag.Name)
+		}
+	})
+	line := displayName + " " + shell.Join(words...)
+	if !command.Flags().Changed("encryption-config") {
+		line += " --encryption-config LOCATION"
+	}
+	// The reload command is not repeated, since it may hold a password.
+	if command.Flags().Changed("reload-command") {
+		line += " --reload-command ..."
+	}
+	return line
+}

@@ -1,0 +1,101 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
+)
+
+const watchEvery = 2 * time.Second
+
+type statusFlags struct {
+	*rotationFlags
+	encrypt.StatusOptions
+	check, watch bool
+}
+
+func newStatusCommand(a *app) *cobra.Command {
+	f := &statusFlags{rotationFlags: newRotationFlags()}
+	command := &cobra.Command{
+		Use:     "status",
+		GroupID: groupRotation,
+		Short:   "Show the stage, the keys and what each API server loaded",
+		Long: `Show where encryption at rest stands: the stage, the keys, what each API server loaded, a run in
+progress, and the next step.
+
+It only reads, but for a short-lived Secret with --probe. Without --encryption-config it shows what
+the servers reveal.`,
+		Example: `  # With the config
+  kubectl secrets status --encryption-config /etc/kubernetes/enc/enc.yaml
+
+  # Follow a rotation from another terminal
+  kubectl secrets status --watch
+
+  # For monitoring: exit 1 unless all is well and the key is under 90 days old
+  kubectl secrets status --encryption-config /etc/kubernetes/enc/enc.yaml --check --max-key-age 2160h`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(command *cobra.Command, _ []string) error { return f.run(command.Context(), a, command) },
+	}
+	f.addReadFlags(a, command)
+	flags := command.Flags()
+	flags.BoolVarP(&f.watch, "watch", "w", false, "Print the status again whenever it changes")
+	flags.BoolVar(&f.check, "check", false, "Exit 1 unless encryption is on, the servers agree and no rotation is half done")
+	flags.DurationVar(&f.MaxKeyAge, "max-key-age", 0, "With --check, also exit 1 if the write key is older than this")
+	flags.BoolVar(&f.Probe, "probe", false, "Write a short-lived Secret through each server, to learn its write key")
+	f.addEtcdFlags(command)
+	command.MarkFlagsMutuallyExclusive("watch", "check")
+	command.MarkFlagsMutuallyExclusive("watch", "probe")
+	return command
+}
+
+func (f *statusFlags) run(ctx context.Context, a *app, command *cobra.Command) error {
+	if f.MaxKeyAge < 0 || f.MaxKeyAge > 0 && !f.check {
+		return errors.New("--max-key-age must be positive, and goes with --check")
+	}
+	cluster, err := f.complete(a)
+	if err != nil {
+		return err
+	}
+	status, err := encrypt.ReadStatus(ctx, cluster, f.options, f.StatusOptions)
+	if err != nil {
+		return err
+	}
+	printStatus := func() error {
+		return show(a, f.output, status, func(s *encrypt.Status) error { return a.printStatus(command, s, f.check) })
+	}
+	if err := printStatus(); err != nil {
+		return err
+	}
+	if f.check && len(status.Problems) > 0 {
+		return errFindings
+	}
+	f.options.Observer = encrypt.Observer{}
+	for failing := false; f.watch; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(watchEvery):
+		}
+		latest, err := encrypt.ReadStatus(ctx, cluster, f.options, f.StatusOptions)
+		// A rotation restarts API servers, so an error is no reason to stop watching.
+		if err != nil && !failing && ctx.Err() == nil {
+			a.console.Warnf("%v; still watching", err)
+		}
+		if failing = err != nil; failing || reflect.DeepEqual(latest, status) {
+			continue
+		}
+		if status = latest; f.output != outputJSON {
+			a.console.Linef("---")
+		}
+		if err := printStatus(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package cmd
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
+)
+
+func (a *app) printStatus(command *cobra.Command, s *encrypt.Status, check bool) error {
+	a.console.Linef("Encryption Status: %s", threeWay(s.Enabled, "Enabled", "Disabled"))
+	a.console.Linef("Current Rotation Stage: %s", s.Stage)
+	a.console.Linef("Server Encryption Hashes: %s", threeWay(s.ServersAgree, "All hashes match", "Servers differ"))
+	if len(s.Resources) > 0 {
+		a.console.Linef("Resources: %s", strings.Join(s.Resources, ", "))
+	}
+	if run := s.Run; run != nil {
+		progress := ""
+		if run.Total > 0 {
+			progress = fmt.Sprintf(" %d/%d", run.Done, run.Total)
+		}
+		a.console.Linef("In progress: %s, by %s: %s%s", run.Command, run.Holder, run.Activity, progress)
+	}
+	for _, table := range statusTables(s) {
+		if len(table) > 1 {
+			a.console.Linef("")
+			if err := a.console.Table(table[0], table[1:]); err != nil {
+				return err
+			}
+		}
+	}
+	a.console.Linef("")
+	if check {
+		for _, problem := range s.Problems {
+			a.console.Linef("Problem: %s", problem)
+		}
+	}
+	a.printStatusAdvice(command, s)
+	return nil
+}
+
+func (a *app) printStatusAdvice(command *cobra.Command, s *encrypt.Status) {
+	next := s.Next
+	switch {
+	case s.Run != nil:
+		a.console.Linef("Next: wait for the run in progress.")
+	case s.RestartOrder != nil:
+		a.printNext(command, restartAdvice(s.RestartOrder), next)
+	case s.ServersAgree != nil && !*s.ServersAgree:
+		a.printNext(command, "get every API server to load the same config", next)
+	case next == encrypt.CommandEnable:
+		a.console.Linef("Next: %s, or 'disable' to finish turning encryption off", commandLine(command, next))
+	case next != "":
+		a.printNext(command, "", next)
+	case s.Enabled != nil && !*s.Enabled:
+		a.console.Linef("Next: to turn encryption on, %s", commandLine(command, encrypt.CommandEnable))
+	case s.Stage == encrypt.StageUnknown:
+		a.console.Linef("Next: pass --encryption-config to see the stage and all keys.")
+	case len(s.Keys) > 0 && strings.HasPrefix(string(s.Keys[0].Provider), "kms"):
+		a.console.Linef("Next: after the KMS rotates its key, %s", commandLine(command, encrypt.CommandReencrypt))
+	default:
+		a.console.Linef("Next: to start a rotation, %s", commandLine(command, encrypt.CommandPrepare))
+	}
+}
+
+// statusTables returns each table as its header followed by its rows.
+func statusTables(s *encrypt.Status) [][][]string {
+	keys := [][]string{{"ACTIVE", "KEY TYPE", "NAME", "CREATED"}}
+	for _, key := range s.Keys {
+		active, created := " ", ""
+		if key.Active {
+			active = "*"
+		}
+		if !key.Created.IsZero() {
+			created = key.Created.Format(time.RFC3339)
+		}
+		keys = append(keys, []string{active, string(key.Provider), key.Name, created})
+	}
+	servers := [][]string{{"API SERVER", "STATE", "CONFIG", "WRITE KEY", "KNOWN BY", "DETAIL"}}
+	for _, v := range s.Servers {
+		servers = append(servers, []string{v.Name, string(v.State), shortHash(v.ConfigHash), v.WriteKey, string(v.Evidence), v.Detail})
+	}
+	nodes := [][]string{{"NODE", "STAGE", "CONFIG"}}
+	for _, node := range s.Nodes {
+		nodes = append(nodes, []string{node.Name, string(node.Stage), shortHash(node.ConfigHash)})
+	}
+	stored := [][]string{{"STORED IN ETCD", "KEY TYPE", "KEY", "COUNT"}}
+	for _, group := range s.Stored {
+		stored = append(stored, []string{group.Resource, cmp.Or(string(group.Provider), "unknown"), group.Key, strconv.Itoa(group.Count)})
+	}
+	return [][][]string{keys, servers, nodes, stored}
+}
+
+func shortHash(hash string) string {
+	hash = strings.TrimPrefix(hash, "sha256:")
+	return hash[:min(len(hash), 12)]
+}
+
+func threeWay(value *bool, yes, no string) string {
+	switch {
+	case value == nil:
+		return "Unknown"
+	case *value:
+		return yes
+	}
+	return no
+}

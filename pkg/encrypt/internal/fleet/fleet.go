@@ -1,0 +1,214 @@
+// Package fleet finds a cluster's API servers, and asks each what it loaded and writes with.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+)
+
+// Options say where else to look, and whom not to miss.
+type Options struct {
+	// URLs are servers' own addresses.
+	URLs []string
+	// Ignore names servers that are gone for good.
+	Ignore []string
+	// Hosted control planes get new names at each rollout, so one that is down is gone.
+	Hosted bool
+}
+
+// Fleet keeps a connection to each server between surveys.
+type Fleet struct {
+	options Options
+	clients *kube.Clients
+	base    *rest.Config
+	now     func() time.Time
+	links   []*link
+
+	mu      sync.Mutex
+	configs map[[2]string]*rest.Config
+	// silent has the published addresses that timed out, which are private to the cluster.
+	silent map[string]bool
+}
+
+// New returns the fleet behind base. now is the API server's clock.
+func New(clients *kube.Clients, base *rest.Config, now func() time.Time, options Options) *Fleet {
+	return &Fleet{options: options, clients: clients, base: base, now: now, configs: map[[2]string]*rest.Config{}, silent: map[string]bool{}}
+}
+
+// Close ends the connections.
+func (f *Fleet) Close() {
+	for _, l := range f.links {
+		l.close()
+	}
+}
+
+// Survey asks every server that it can find. It does not fail: what it could not learn
+// shows as a server that is absent, or as Doubt.
+func (f *Fleet) Survey(ctx context.Context) Survey {
+	r, doubt := f.readRoster(ctx)
+	if doubt == nil && len(r.leases) == 0 && len(f.options.URLs) == 0 {
+		doubt = errors.New("the API servers have no identity Leases, so they cannot be counted; name each with --apiserver")
+	}
+	reached, failures := f.reach(ctx, r)
+	if len(reached) == 0 {
+		doubt = cmp.Or(failures.viaBase, doubt, errors.New("no API server answered"))
+	}
+	if f.awaitsLastRenewal(r, reached) && retry.Sleep(ctx, renewedWithin) == nil {
+		r, doubt = f.readRoster(ctx)
+	}
+	survey := Survey{Doubt: doubt}
+	for _, s := range r.account(reached) {
+		if !f.excused(s, r) {
+			survey.Servers = append(survey.Servers, s)
+		}
+	}
+	if len(r.leases) == 0 {
+		survey.Servers = append(survey.Servers, failures.named...)
+	}
+	slices.SortStableFunc(survey.Servers, func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
+	return survey
+}
+
+// excused never lets off a server that still renews its Lease: that one is not gone.
+func (f *Fleet) excused(s Server, r roster) bool {
+	if s.Presence == Reached || slices.ContainsFunc(r.leases, func(i identity) bool { return s.Is(i.name) && i.age < renewedWithin }) {
+		return false
+	}
+	return f.options.Hosted && s.Presence == Down || slices.ContainsFunc(f.options.Ignore, s.Is)
+}
+
+// awaitsLastRenewal reports whether an ignored server may have stopped only moments ago.
+func (f *Fleet) awaitsLastRenewal(r roster, reached []Server) bool {
+	servers := r.account(reached)
+	return slices.ContainsFunc(r.leases, func(i identity) bool {
+		return i.age < renewedWithin && slices.ContainsFunc(f.options.Ignore, r.server(i).Is) &&
+			slices.ContainsFunc(servers, func(s Server) bool { return s.Presence == Unreachable })
+	})
+}
+
+type failures struct {
+	viaBase error
+	// named are the servers in Options.URLs that did not answer.
+	named []Server
+}
+
+func (f *Fleet) reach(ctx context.Context, r roster) (reached []Server, failed failures) {
+	for _, l := range f.links {
+		if s, err := ask(ctx, l); err == nil {
+			reached = adopt(reached, s)
+		}
+	}
+	reached, failed.named = f.reachDirectly(ctx, reached)
+
+	// Through a load balancer that picks at random, this many connections in a row that
+	// find no one new leave under one chance in ten thousand of a server missed.
+	missing := func() bool {
+		return len(reached) == 0 || slices.ContainsFunc(r.account(reached), func(s Server) bool { return s.Presence == Unreachable })
+	}
+	for fruitless, broken := 0, 0; missing() && fruitless < 10*max(1, len(r.leases)) && broken < 3 && ctx.Err() == nil; fruitless++ {
+		s, err := connect(ctx, f.base, false)
+		if failed.viaBase = err; err != nil {
+			broken++
+			continue
+		}
+		count := len(reached)
+		if reached, broken = adopt(reached, s), 0; len(reached) > count {
+			fruitless = 0
+		}
+	}
+
+	// Asking each again shows that all are up at once: one that restarted is not two servers.
+	f.links = nil
+	var up []Server
+	for _, s := range reached {
+		var err error
+		if s.Ready, s.AutomaticReload, err = s.link.readiness(ctx); err != nil {
+			s.link.close()
+		} else {
+			up, f.links = append(up, s), append(f.links, s.link)
+		}
+	}
+	return up, failed
+}
+
+func (f *Fleet) reachDirectly(ctx context.Context, known []Server) (reached, unanswered []Server) {
+	urls := f.options.URLs
+	// A lone published address leads where the kubeconfig's does.
+	if published := f.publishedAddresses(ctx); len(urls) == 0 && len(published) > 1 {
+		urls = published
+	}
+	reached = known
+	var mu sync.Mutex
+	var dialling sync.WaitGroup
+	for _, address := range slices.DeleteFunc(slices.Clone(urls), func(address string) bool {
+		return f.silent[address] || slices.ContainsFunc(known, func(s Server) bool { return s.link.direct && s.link.address.Host == address })
+	}) {
+		dialling.Go(func() {
+			s, err := connect(ctx, f.configFor(address, serviceName), true)
+			if errors.As(err, new(x509.HostnameError)) {
+				s, err = connect(ctx, f.configFor(address, f.base.ServerName), true)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			switch timeout, ok := errors.AsType[*url.Error](err); {
+			case err == nil:
+				reached = adopt(reached, s)
+			case len(f.options.URLs) > 0:
+				unanswered = append(unanswered, Server{Name: address, Presence: Unreachable, Absence: err.Error()})
+			case ok && timeout.Timeout():
+				f.silent[address] = true
+			}
+		})
+	}
+	dialling.Wait()
+	return reached, unanswered
+}
+
+func connect(ctx context.Context, address *rest.Config, direct bool) (Server, error) {
+	l, err := newLink(address, direct)
+	if err != nil {
+		return Server{}, err
+	}
+	return ask(ctx, l)
+}
+
+func ask(ctx context.Context, l *link) (Server, error) {
+	facts, certificateNames, err := l.scrape(ctx)
+	if err != nil {
+		l.close()
+		return Server{}, fmt.Errorf("reading the API server's metrics: %w", err)
+	}
+	address := l.clients.Core.RESTClient().Get().URL()
+	s := Server{Name: address.Host, Presence: Reached, Facts: facts, link: l, certificateNames: certificateNames}
+	if l.direct {
+		s.Aliases = []string{address.Hostname()}
+	} else {
+		s.Name += " (started " + facts.Started.UTC().Format(time.DateTime) + ")"
+	}
+	return s, nil
+}
+
+// adopt keeps one link to each process, a direct one if there is one.
+func adopt(servers []Server, s Server) []Server {
+	i := slices.IndexFunc(servers, func(other Server) bool { return other.SameProcess(s.Facts) })
+	if i < 0 {
+		return append(servers, s)
+	}
+	if s.link.direct && !servers[i].link.direct {
+		servers[i], s = s, servers[i]
+	}
+	s.link.close()
+	return servers
+}

@@ -1,0 +1,14 @@
+# Prints a marker line with the file's time, then its real path, then its bytes.
+# Arguments: path.
+set -eu
+if [ ! -e "$1" ]; then
+	# Behind a folder that we may not enter, a file only seems to be missing.
+	dir=$(dirname -- "$1")
+	while [ ! -e "$dir" ]; do dir=$(dirname -- "$dir"); done
+	[ -x "$dir" ] || { echo "$dir: Permission denied" >&2; exit 1; }
+	exit 44
+fi
+target=$(readlink -f -- "$1")
+exec 3<"$target"
+printf '\nkubectl-secrets-copy %s\n%s\n' "$(date -r "$target" +%s)" "$target"
+cat <&3

@@ -1,0 +1,251 @@
+// Package rewrite has the API server store objects again, under its current write key.
+//
+// It sends each object an empty merge patch. The server rewrites an object that is under
+// another key and leaves the rest alone, so a patch that succeeds proves the object either
+// way. No value is sent or received, no update can be lost and nothing is created.
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+)
+
+// ForcedAt is the annotation that makes a patch a real change.
+const ForcedAt = "kubectl-secrets.io/rewritten-at"
+
+// Options tune a pass.
+type Options struct {
+	Namespace, Selector string
+	// ChunkSize of 0 turns paging off.
+	ChunkSize int
+	// Concurrency is the ceiling of the adaptive window.
+	Concurrency int
+	// QPS of 0 is unlimited.
+	QPS float64
+	// Patience is how long an outage may last.
+	Patience time.Duration
+	// Force writes objects that the server takes to be current.
+	Force bool
+	// CountOnly lists without patching.
+	CountOnly bool
+	// Progress is called after each object. It must be quick.
+	Progress func(done, total int)
+}
+
+// Tally says what became of the objects.
+type Tally struct {
+	Listed, Rewritten, Unchanged, Deleted int
+	Failed                                []Failure
+}
+
+// Failure is an object that is not proven or, without a Name, a list that failed.
+type Failure struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+	Reason          string
+}
+
+// Pass patches each object once, however often it is Run.
+type Pass struct {
+	options Options
+	caller  *caller
+	pace    *rate.Limiter
+	patch   []byte
+	// seen holds hashes of UIDs: about 1 MiB for 100,000 objects.
+	seen map[uint64]struct{}
+	seed maphash.Seed
+
+	mu        sync.Mutex
+	tally     Tally
+	done      int
+	remaining int
+}
+
+// New returns a pass that spreads its requests over the servers.
+func New(servers []*rest.Config, options Options) (*Pass, error) {
+	c, err := newCaller(servers, options.Concurrency, options.Patience)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pass{options: options, caller: c, patch: []byte("{}"), seen: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
+	if options.QPS > 0 {
+		p.pace = rate.NewLimiter(rate.Limit(options.QPS), 1)
+	}
+	if options.Force {
+		p.patch = fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, ForcedAt, time.Now().UTC().Format(time.RFC3339Nano))
+	}
+	return p, nil
+}
+
+// Tally returns the counts so far.
+func (p *Pass) Tally() Tally {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tally
+}
+
+// Run lists the resources and patches the objects that this pass has not met before. A
+// second Run is thus the check that the first missed nothing. An object's failure goes
+// into the tally; an error means that the pass could not go on.
+func (p *Pass) Run(ctx context.Context, resources []schema.GroupVersionResource) error {
+	group, ctx := errgroup.WithContext(ctx)
+	// A page's worth of room lets the next page be fetched while this one is patched.
+	queue := make(chan Object, max(p.options.ChunkSize, p.options.Concurrency))
+	group.Go(func() error {
+		defer close(queue)
+		for _, resource := range resources {
+			if err := p.enqueue(ctx, resource, queue); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for range p.options.Concurrency {
+		group.Go(func() error {
+			for object := range queue {
+				if err := p.rewrite(ctx, object); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (p *Pass) enqueue(ctx context.Context, resource schema.GroupVersionResource, queue chan<- Object) error {
+	err := p.List(ctx, resource, func(page []Object, remaining int) error {
+		fresh := page[:0]
+		for _, object := range page {
+			id := maphash.Comparable(p.seed, [4]string{string(object.UID), resource.Resource, object.Namespace, object.Name})
+			if _, met := p.seen[id]; !met {
+				p.seen[id], fresh = struct{}{}, append(fresh, object)
+			}
+		}
+		p.mu.Lock()
+		if p.tally.Listed += len(fresh); len(fresh) == len(page) {
+			p.remaining = remaining
+		}
+		p.mu.Unlock()
+		for i := 0; i < len(fresh) && !p.options.CountOnly; i++ {
+			select {
+			case queue <- fresh[i]:
+			case <-ctx.Done():
+				return fatal{context.Cause(ctx)}
+			}
+		}
+		return nil
+	})
+	if err == nil || errors.As(err, new(fatal)) {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
+	return nil
+}
+
+func listFailures(resource schema.GroupResource, err error) []Failure {
+	if !isUndecryptable(err) {
+		return []Failure{{Resource: resource, Reason: "cannot be listed: " + err.Error()}}
+	}
+	var failures []Failure
+	for _, path := range undecryptablePaths(err) {
+		_, below, _ := strings.Cut(path, "/"+resource.Resource+"/")
+		namespace, name, namespaced := strings.Cut(below, "/")
+		if !namespaced {
+			namespace, name = "", below
+		}
+		failures = append(failures, Failure{Resource: resource, Namespace: namespace, Name: name, Reason: "cannot be decrypted, which stops the list; " + restoreKeyAdvice})
+	}
+	if failures == nil {
+		return []Failure{{Resource: resource, Reason: fmt.Sprintf("an object cannot be decrypted (%v); %s", err, restoreKeyAdvice)}}
+	}
+	return failures
+}
+
+// Skipping the search for unknown fields, which an empty patch cannot have, saves server CPU.
+var patchQuery = url.Values{"fieldValidation": {metav1.FieldValidationIgnore}, "fieldManager": {"kubectl-secrets"}}
+
+func (p *Pass) rewrite(ctx context.Context, o Object) error {
+	if p.pace != nil {
+		if err := p.pace.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	version, err := p.patchUnlessGone(ctx, o)
+	if errors.As(err, new(fatal)) {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case err != nil:
+		p.tally.Failed = append(p.tally.Failed, Failure{Resource: o.Resource.GroupResource(), Namespace: o.Namespace, Name: o.Name, Reason: reason(o, err)})
+	case version == "":
+		p.tally.Deleted++
+	case version == o.ResourceVersion:
+		p.tally.Unchanged++
+	default:
+		p.tally.Rewritten++
+	}
+	if p.done++; p.options.Progress != nil {
+		p.options.Progress(p.done, p.tally.Listed+p.remaining)
+	}
+	return nil
+}
+
+// patchUnlessGone returns the object's resourceVersion, or none if it has been deleted.
+func (p *Pass) patchUnlessGone(ctx context.Context, o Object) (version string, err error) {
+	patch := request{method: http.MethodPatch, path: pathOf(o.Resource, o.Namespace, o.Name), query: patchQuery, patch: p.patch}
+	// An object can be deleted and made again between the patch and the GET, even repeatedly.
+	for range 10 {
+		var reply metav1.PartialObjectMetadata
+		if err = call(ctx, p.caller, patch, acceptObject, &reply); err == nil && reply.ResourceVersion == "" {
+			return "", errors.New("the reply to the patch is not the object")
+		}
+		if !apierrors.IsNotFound(err) {
+			return reply.ResourceVersion, err
+		}
+		aboutObject := names(err, o.Resource.Resource, o.Name)
+		switch exists, getErr := p.Exists(ctx, o); {
+		case apierrors.IsForbidden(getErr) && aboutObject:
+			// A run that may retire a key has checked that it can GET.
+			return "", nil
+		case getErr != nil && !apierrors.IsForbidden(getErr):
+			return "", getErr
+		case getErr == nil && !exists:
+			return "", nil
+		case !aboutObject:
+			return "", err
+		}
+	}
+	return "", err
+}
+
+func reason(o Object, err error) string {
+	switch {
+	case isUndecryptable(err):
+		return fmt.Sprintf("cannot be decrypted (%v); %s", err, restoreKeyAdvice)
+	case names(err, "namespaces", o.Namespace):
+		return "it outlived its Namespace, so the server refuses to update it; run 'kubectl create namespace " +
+			shell.Quote(o.Namespace) + "', then try again"
+	}
+	return err.Error()
+}

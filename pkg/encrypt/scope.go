@@ -1,0 +1,147 @@
+package encrypt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+)
+
+// scope is what a pass has to cover.
+type scope struct {
+	resources []schema.GroupVersionResource
+	// undiscovered are the covered groups that discovery failed for.
+	undiscovered []Failure
+	// hiding says how etcd could hold covered objects that no list shows.
+	hiding []string
+}
+
+func isWildcard(pattern schema.GroupResource) bool { return pattern.Resource == "*" }
+
+// scopeOf matches a layout against what is served. Aggregated APIs store their own objects.
+func scopeOf(layout config.Layout, catalog kube.Catalog, aggregated []string, namespaced bool) scope {
+	var sc scope
+	for _, r := range catalog.Resources {
+		// events.k8s.io is a second view of the core group's Events.
+		stored := r.Supports("list") && r.Supports("patch") && r.Group != "events.k8s.io" && !slices.Contains(aggregated, r.Group)
+		if stored && layout.Covers(r.GroupResource()) && (r.Namespaced || !namespaced) {
+			sc.resources = append(sc.resources, r.GroupVersionResource)
+		}
+	}
+	for version, err := range catalog.Failed {
+		if slices.ContainsFunc(layout.Patterns(), func(p schema.GroupResource) bool { return p.Group == "*" || p.Group == version.Group }) {
+			sc.undiscovered = append(sc.undiscovered, Failure{Resource: "*." + version.Group, Reason: fmt.Sprintf("discovery of %s failed: %v", version, err)})
+		}
+	}
+	slices.SortFunc(sc.undiscovered, func(a, b Failure) int { return strings.Compare(a.Reason, b.Reason) })
+	for _, pattern := range layout.Patterns() {
+		r, served := catalog.Find(pattern)
+		if isWildcard(pattern) {
+			sc.hiding = append(sc.hiding, fmt.Sprintf("the wildcard *.%s also covers what a removed CRD or API left behind", pattern.Group))
+		} else if !served || !r.Supports("list") || !r.Supports("patch") || slices.Contains(aggregated, r.Group) {
+			sc.hiding = append(sc.hiding, fmt.Sprintf("%s is in the config but is not served", pattern))
+		}
+	}
+	return sc
+}
+
+func (s *session) scope(ctx context.Context, layout config.Layout) (scope, error) {
+	patterns := layout.Patterns()
+	if slices.Equal(patterns, []schema.GroupResource{config.Secrets}) {
+		// The usual case needs no discovery, and so does not suffer from a broken one.
+		return scope{resources: []schema.GroupVersionResource{corev1.SchemeGroupVersion.WithResource("secrets")}}, nil
+	}
+	catalog, err := s.clients.Discover(ctx)
+	if err != nil {
+		return scope{}, err
+	}
+	return scopeOf(layout, catalog, s.aggregatedGroups(ctx), s.options.Pass.Namespace != ""), nil
+}
+
+// aggregatedGroups is best effort: without it, the pass patches more than it needs to.
+func (s *session) aggregatedGroups(ctx context.Context) []string {
+	apiServices := schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}
+	services, err := s.clients.Dynamic.Resource(apiServices).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	var remote, local []string
+	for _, item := range services.Items {
+		group, _, _ := unstructured.NestedString(item.Object, "spec", "group")
+		if service, _, _ := unstructured.NestedString(item.Object, "spec", "service", "name"); service != "" {
+			remote = append(remote, group)
+		} else {
+			local = append(local, group)
+		}
+	}
+	return slices.DeleteFunc(remote, func(group string) bool { return slices.Contains(local, group) })
+}
+
+// preflightPass names any permission that the pass would lack, before the first change.
+func (s *session) preflightPass(ctx context.Context, layout config.Layout) error {
+	sc, err := s.scope(ctx, layout)
+	if err != nil {
+		return err
+	}
+	verbs := []string{"list", "patch", "get"}
+	if s.options.DryRun {
+		verbs = verbs[:1]
+	} else if s.keeper == nil {
+		verbs = verbs[:2]
+	}
+	var needed []kube.Permission
+	for _, resource := range sc.resources {
+		for _, verb := range verbs {
+			needed = append(needed, kube.Permission{Verb: verb, Resource: resource.GroupResource(), Namespace: s.options.Pass.Namespace})
+		}
+	}
+	return s.clients.Require(ctx, needed...)
+}
+
+// requestedPatterns resolves --resources, which takes kubectl's short forms and the config's wildcards.
+func (s *session) requestedPatterns(ctx context.Context) ([]schema.GroupResource, error) {
+	names := s.options.Pass.Resources
+	if len(names) == 0 || slices.Equal(names, []string{config.Secrets.Resource}) {
+		return []schema.GroupResource{config.Secrets}, nil
+	}
+	catalog, err := s.clients.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var patterns []schema.GroupResource
+	for _, name := range names {
+		name = strings.ToLower(strings.TrimSpace(name))
+		pattern, found := resolve(name, catalog)
+		if !found {
+			return nil, problem.Failf("the server has no resource %q that can be rewritten", name).Hintf("'kubectl api-resources' lists them")
+		}
+		if !slices.Contains(patterns, pattern) {
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns, nil
+}
+
+func resolve(name string, catalog kube.Catalog) (schema.GroupResource, bool) {
+	pattern := schema.ParseGroupResource(name)
+	for _, r := range catalog.Resources {
+		inGroup := r.Group == pattern.Group || !strings.Contains(name, ".")
+		switch {
+		case isWildcard(pattern) && name != "*" && (inGroup || pattern.Group == "*"):
+			return pattern, true
+		case inGroup && r.Supports("list") && r.Supports("patch") &&
+			(pattern.Resource == r.Resource || pattern.Resource == r.Singular || slices.Contains(r.ShortNames, pattern.Resource)):
+			return r.GroupResource(), true
+		}
+	}
+	return pattern, false
+}
