@@ -30,7 +30,7 @@ func Read(path string) ([]byte, error) {
 func ReadAll(r io.Reader, name string) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", name, err)
+		return nil, err
 	}
 	if len(data) > MaxSize {
 		return nil, tooLarge(name)

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -52,6 +53,8 @@ type Plane struct {
 	options Options
 	token   string
 	etcd    *Process
+	// listeners are those of proxies and reload commands.
+	listeners []io.Closer
 }
 
 // Credentials are the paths of the plane's CA and of a pair that it signed, which is
@@ -79,6 +82,9 @@ func Start(ctx context.Context, options Options) (*Plane, error) {
 
 // Stop ends every process and removes every file.
 func (p *Plane) Stop() error {
+	for _, listener := range p.listeners {
+		_ = listener.Close()
+	}
 	for _, server := range p.Servers {
 		server.Kill()
 	}

@@ -2,6 +2,10 @@ package testplane
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -32,4 +36,46 @@ func (p *Plane) CreateNamespaces(ctx context.Context, names ...string) error {
 		}
 		return err
 	})
+}
+
+// SecretName returns the namespace and name of the ith Secret that SeedSecrets makes.
+func SecretName(i int) (namespace, name string) {
+	return fmt.Sprintf("team-%d", i%seedNamespaces), fmt.Sprintf("secret-%06d", i)
+}
+
+const seedNamespaces = 10
+
+// SeedSecrets creates the Secrets numbered from first up to end, each with 1 KiB of random data.
+func (p *Plane) SeedSecrets(ctx context.Context, first, end int) error {
+	namespaces := make([]string, seedNamespaces)
+	for i := range namespaces {
+		namespaces[i], _ = SecretName(i)
+	}
+	if err := p.CreateNamespaces(ctx, namespaces...); err != nil {
+		return err
+	}
+	return Each(ctx, end-first, func(ctx context.Context, i int) error {
+		namespace, name := SecretName(first + i)
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"value": make([]byte, 1024)}}
+		rand.Read(secret.Data["value"])
+		_, err := p.Client.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// EncryptionConfig returns a config for Secrets with aescbc keys of these names, the first
+// of which writes.
+func EncryptionConfig(names ...string) []byte {
+	config := "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n" +
+		"  - resources:\n      - secrets\n    providers:\n      - aescbc:\n          keys:\n"
+	for _, name := range names {
+		config += fmt.Sprintf("            - name: %s\n              secret: %s\n", name, KeyBytes(name))
+	}
+	return []byte(config + "      - identity: {}\n")
+}
+
+// KeyBytes returns a key for tests, in base64: always the same for one name.
+func KeyBytes(name string) string {
+	key := sha256.Sum256([]byte(name))
+	return base64.StdEncoding.EncodeToString(key[:])
 }

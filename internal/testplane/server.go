@@ -2,6 +2,7 @@ package testplane
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
@@ -99,7 +101,7 @@ func (s *Server) Restart(ctx context.Context) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.process.Kill()
-	argv := s.commandLine()
+	argv, started := s.commandLine(), time.Now()
 	command := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
 	if s.process, err = StartProcess(command, filepath.Join(s.plane.Dir, "apiserver-"+s.IP+".log")); err != nil {
 		return err
@@ -109,8 +111,24 @@ func (s *Server) Restart(ctx context.Context) (err error) {
 		if err := rest.Get().AbsPath("/readyz").Timeout(5 * time.Second).MaxRetries(0).Do(ctx).Error(); err != nil {
 			return err
 		}
-		return rest.Get().Resource("namespaces").Name("default").Do(ctx).Error()
+		if err := rest.Get().Resource("namespaces").Name("default").Do(ctx).Error(); err != nil {
+			return err
+		}
+		return s.checkLease(ctx, started)
 	})
+}
+
+// checkLease fails until this start of the server has renewed its identity Lease.
+func (s *Server) checkLease(ctx context.Context, started time.Time) error {
+	selector := "apiserver.kubernetes.io/identity=kube-apiserver"
+	if s.Hostname != "" {
+		selector += ",kubernetes.io/hostname=" + s.Hostname
+	}
+	leases, err := s.Client.CoordinationV1().Leases("kube-system").List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err == nil && (len(leases.Items) == 0 || leases.Items[0].Spec.RenewTime.Time.Before(started)) {
+		return errors.New("the server has not renewed its identity Lease")
+	}
+	return err
 }
 
 func (s *Server) commandLine() []string {

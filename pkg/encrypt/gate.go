@@ -69,7 +69,8 @@ func (s *session) assess(ctx context.Context, d demand, acceptsPrevious bool) (a
 			a.verdicts[i] = e.judge(server, &probes[i], len(survey.Servers))
 		}
 	}
-	if len(a.verdicts) > 0 {
+	// The record keeps the servers as they were when the pass was proven.
+	if len(a.verdicts) > 0 && len(s.report.Verification) == 0 {
 		s.report.Servers = a.verdicts
 	}
 	return a, ctx.Err()
@@ -149,7 +150,7 @@ func remedyFor(v Server) string {
 	case v.Evidence == ByTime:
 		return "restart it, or pass --reload-command; if you know that it has this very config, pass --assume-loaded"
 	}
-	return "check that this is the file that the server reads; then let it reload (up to a minute), restart it, or pass --reload-command"
+	return "check that this is the server's --encryption-provider-config; if it is, let the server reload (up to a minute) or restart it, by hand or with --reload-command"
 }
 
 var gateHeadlines = map[config.Stage]string{

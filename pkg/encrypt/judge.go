@@ -49,7 +49,7 @@ func (e expectation) judge(server fleet.Server, probed *fleet.Probed, serverCoun
 		verdict.Evidence = ByAssumption
 	case e.needsLoad && !e.loadedInTime(server):
 		verdict.State, verdict.Evidence = ServerDiffers, ByTime
-		verdict.Detail = "it has not started or reloaded since the config was written" + e.reloadTrouble(server)
+		verdict.Detail = "it has not started or reloaded since the config was written" + reloadTrouble(server)
 	case e.needsEveryCopy && len(e.holders) < serverCount:
 		verdict.State = ServerUnknown
 		verdict.Detail = fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers", len(e.holders), serverCount)
@@ -76,13 +76,16 @@ func (e expectation) hashDifference(server fleet.Server) string {
 	case "":
 		return "it runs without an encryption config"
 	case e.previous:
-		return "it still has the previous config" + e.reloadTrouble(server)
+		return "it still has the previous config" + reloadTrouble(server)
 	}
-	wanted := cmp.Or(e.accepted[0].hash.Short(), "which does not exist")
-	return fmt.Sprintf("it loaded the config %s, not this one (%s)%s", server.Hash.Short(), wanted, e.reloadTrouble(server))
+	if server.ReloadFailed.After(server.Loaded()) {
+		return "it has the config " + server.Hash.Short() + reloadTrouble(server)
+	}
+	// No advice to restart: this may be the wrong file.
+	return fmt.Sprintf("it loaded the config %s, not this one (%s)", server.Hash.Short(), cmp.Or(e.accepted[0].hash.Short(), "which does not exist"))
 }
 
-func (e expectation) reloadTrouble(server fleet.Server) string {
+func reloadTrouble(server fleet.Server) string {
 	switch {
 	case server.ReloadFailed.After(server.Loaded()):
 		return "; it rejects the file that it finds, as its log will say"

@@ -1,0 +1,82 @@
+# reencrypt without a config. The run reports verified: false.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-reencrypt
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, patch]
+---
+# status. It gives no access to Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-status
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kubectl-secrets-rotation]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+---
+# prepare, rotate, reencrypt, rotate-keys, enable and disable. For each further resource
+# that the config names, add get, list and patch.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-rotate
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, patch]
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kubectl-secrets-rotation]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list]
+---
+# In addition before Kubernetes 1.34, on k3s and RKE2, and for status --probe.
+# Bind it with a RoleBinding in kube-system.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-probe
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, delete]
+---
+# For a secret:// location. Bind it in the cluster that holds the config, with a
+# RoleBinding in the Secret's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-config-holder
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, update, create]

@@ -1,0 +1,236 @@
+// Command rotation measures the rewrite against other ways of doing it, on one control
+// plane. docs/performance.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+)
+
+type bench struct {
+	binary                 string
+	secrets, large, rounds int
+	closeRaceOnly          bool
+
+	plane *testplane.Plane
+	// keys are the config's, the write key first.
+	keys []string
+}
+
+func main() {
+	b := &bench{keys: []string{"key0"}}
+	flag.StringVar(&b.binary, "binary", "bin/kubectl-secrets", "the plugin")
+	flag.IntVar(&b.secrets, "secrets", 10_000, "Secrets for the comparison")
+	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
+	flag.IntVar(&b.rounds, "rounds", 5, "runs of the plugin and of the bare loop, whose medians are compared")
+	flag.BoolVar(&b.closeRaceOnly, "tune", false, "run only the plugin and the bare loop")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := b.run(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(ctx context.Context) (err error) {
+	options := testplane.Options{EncryptionConfig: testplane.EncryptionConfig(b.keys...), EtcdFlags: []string{"--quota-backend-bytes=8000000000"}}
+	if b.plane, err = testplane.Start(ctx, options); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.plane.Stop()) }()
+	if err := b.plane.SeedSecrets(ctx, 0, b.secrets); err != nil {
+		return err
+	}
+	distant, err := b.plane.Balancer(ctx, 20*time.Millisecond, b.plane.Servers...)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("| link | method | Secrets a second | ours is faster by | target |\n|---|---|---|---|---|\n")
+	if err := b.compare(ctx, "loopback", b.plane.Kubeconfig, false, [3]string{"3.5×", "", ""}); err != nil {
+		return err
+	}
+	if err := b.compare(ctx, "20 ms", distant, true, [3]string{"20×", "", "2.4×"}); err != nil || b.closeRaceOnly {
+		return err
+	}
+	return b.costs(ctx)
+}
+
+// compare runs every contender over one link. With sample, the serial ones do one
+// namespace in ten, which gives the same rate in a tenth of the minutes.
+func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample bool, targets [3]string) error {
+	var rates [2][]float64
+	for round := range b.rounds {
+		// They take turns to go first.
+		for _, i := range []int{round % 2, 1 - round%2} {
+			rate, err := b.rate(ctx, []contender{b.ours, barePatchLoop}[i], kubeconfig, "")
+			if err != nil {
+				return err
+			}
+			rates[i] = append(rates[i], rate)
+		}
+	}
+	ours := percentile(rates[0], 50)
+	fmt.Printf("| %s | `kubectl secrets reencrypt` | %s | | |\n", link, spread(rates[0]))
+	fmt.Printf("| %s | bare patch loop, 128 wide | %s | %.2f× | 0.95× |\n", link, spread(rates[1]), ours/percentile(rates[1], 50))
+	for i, c := range []struct {
+		name   string
+		run    contender
+		serial bool
+	}{
+		{"`kubectl get` piped to `kubectl replace`", b.pipeline, true},
+		{"serial updates (k3s's method)", updateLoop(20, 1), true},
+		{"ten workers (OpenShift's method)", updateLoop(500, 10), false},
+	} {
+		if b.closeRaceOnly {
+			break
+		}
+		var namespace string
+		if sample && c.serial {
+			namespace, _ = testplane.SecretName(0)
+		}
+		rate, err := b.rate(ctx, c.run, kubeconfig, namespace)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("| %s | %s | %.0f | %.1f× | %s |\n", link, c.name, rate, ours/rate, targets[i])
+	}
+	return nil
+}
+
+// rate counts the Secrets that etcd shows to have moved, not what the contender claims.
+func (b *bench) rate(ctx context.Context, run contender, kubeconfig, namespace string) (float64, error) {
+	if err := b.makeAllStale(ctx); err != nil {
+		return 0, err
+	}
+	started := time.Now()
+	if err := run(ctx, kubeconfig, namespace); err != nil {
+		return 0, err
+	}
+	elapsed := time.Since(started)
+	stored, err := b.plane.StoredKeys(ctx, "/registry/secrets/"+namespace)
+	if err != nil || len(stored) != 1 || stored[b.keys[0]] == 0 {
+		return 0, errors.Join(fmt.Errorf("a contender left etcd with %v", stored), err)
+	}
+	return float64(stored[b.keys[0]]) / elapsed.Seconds(), nil
+}
+
+// makeAllStale gives every run the same start: a new write key, a compacted etcd and a fresh server.
+func (b *bench) makeAllStale(ctx context.Context) error {
+	b.keys = slices.Insert(b.keys, 0, fmt.Sprint("key", len(b.keys)))
+	if err := os.WriteFile(b.plane.Servers[0].EncryptionConfigPath, testplane.EncryptionConfig(b.keys...), 0o600); err != nil {
+		return err
+	}
+	b.plane.Servers[0].Kill()
+	latest, err := b.plane.Etcd.Put(ctx, "/bench", "")
+	if err != nil {
+		return err
+	}
+	if _, err := b.plane.Etcd.Compact(ctx, latest.Header.Revision, clientv3.WithCompactPhysical()); err != nil {
+		return err
+	}
+	if err := b.plane.Restart(ctx); err != nil {
+		return err
+	}
+	time.Sleep(2 * time.Second) // A server is ready before it is idle.
+	return nil
+}
+
+// costs measures what a pass with all its proofs takes from the client and from other users.
+func (b *bench) costs(ctx context.Context) error {
+	fmt.Printf("\n| Secrets | `reencrypt` with its proofs | peak memory (target 64 MiB) | another client's p99 GET (target 1 s) |\n|---|---|---|---|\n")
+	config := "--encryption-config=" + b.plane.Servers[0].EncryptionConfigPath
+	var whole testplane.Usage
+	var restarting time.Duration
+	for _, count := range []int{b.secrets, b.large} {
+		if err := errors.Join(b.plane.SeedSecrets(ctx, b.secrets, count), b.makeAllStale(ctx)); err != nil {
+			return err
+		}
+		bystander := b.timeGets(ctx)
+		usage, err := b.plugin(ctx, b.plane.Kubeconfig, "reencrypt", config, "--keep-old-keys")
+		latencies, getErr := bystander()
+		if err := errors.Join(err, getErr); err != nil {
+			return err
+		}
+		fmt.Printf("| %d | %.1f s | %.0f MiB | %.0f ms |\n", count, usage.Elapsed.Seconds(), usage.PeakMiB, 1000*percentile(latencies, 99))
+		if count == b.secrets {
+			if whole, restarting, err = b.wholeRotation(ctx, config); err != nil {
+				return err
+			}
+		}
+	}
+	fmt.Printf("\n`rotate-keys` on %d Secrets: %.1f s, of which %.1f s are three restarts of the server.\n", b.secrets, whole.Elapsed.Seconds(), restarting.Seconds())
+	return nil
+}
+
+func (b *bench) wholeRotation(ctx context.Context, config string) (usage testplane.Usage, restarting time.Duration, err error) {
+	restarts := make(chan time.Duration, 3)
+	restart, err := b.plane.ReloadCommand(ctx, func(string, string) error {
+		defer func(started time.Time) { restarts <- time.Since(started) }(time.Now())
+		return b.plane.Restart(ctx)
+	})
+	if err != nil {
+		return usage, 0, err
+	}
+	if usage, err = b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart); err != nil {
+		return usage, 0, err
+	}
+	// The later runs write configs of their own, which lack the generated key.
+	return usage, <-restarts + <-restarts + <-restarts, b.reseed(ctx)
+}
+
+func (b *bench) reseed(ctx context.Context) error {
+	if _, err := b.plane.Etcd.Delete(ctx, "/registry/secrets/", clientv3.WithPrefix()); err != nil {
+		return err
+	}
+	if err := b.makeAllStale(ctx); err != nil {
+		return err
+	}
+	return b.plane.SeedSecrets(ctx, 0, b.secrets)
+}
+
+// timeGets reads a Secret twenty times a second, until the returned function is called.
+func (b *bench) timeGets(ctx context.Context) func() ([]float64, error) {
+	var latencies []float64
+	stop, ended := make(chan struct{}), make(chan error, 1)
+	go func() {
+		for namespace, name := testplane.SecretName(0); ; {
+			started := time.Now()
+			_, err := b.plane.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+			latencies = append(latencies, time.Since(started).Seconds())
+			select {
+			case <-time.After(50 * time.Millisecond):
+				if err == nil {
+					continue
+				}
+			case <-stop:
+			}
+			ended <- err
+			return
+		}
+	}()
+	return func() ([]float64, error) {
+		close(stop)
+		err := <-ended
+		return latencies, err
+	}
+}
+
+func percentile(values []float64, percent int) float64 {
+	return slices.Sorted(slices.Values(values))[len(values)*percent/100]
+}
+
+func spread(rates []float64) string {
+	return fmt.Sprintf("%.0f (%.0f to %.0f)", percentile(rates, 50), slices.Min(rates), slices.Max(rates))
+}

@@ -1,0 +1,77 @@
+package rotation
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+)
+
+func TestK3sWithTwoServersAndAReplyThatNeverComes(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, testplane.Options{Version: "1.31.4", Servers: 2, EncryptionConfig: supervisorConfig([]string{"old"})}, 1000)
+	k3s := c.underSupervisor("k3s")
+	c.addNode("etcd1", map[string]string{"node-role.kubernetes.io/etcd": "true"})
+	c.publishAddresses()
+	c.as("kubectl-secrets-rotate", "kubectl-secrets-probe")
+	token, reload := "--supervisor-token-file="+k3s.tokenFile, c.reloadFlagFor(k3s.restart)
+
+	c.refused([]string{"rotate", token}, "stage start", "kubectl secrets prepare")
+	c.run("prepare", token).Exits(0, "restart these servers, one at a time: etcd1, cp2")
+	c.refused([]string{"rotate", token}, "restart, one at a time: etcd1, then cp2")
+	s := harness.JSON[status](c.runWithoutConfig("status", "-o", "json").Exits(0))
+	equal(t, "with only a kubeconfig", fmt.Sprint(s.Stage, s.RestartOrder, *s.ServersAgree), "prepare[etcd1 cp2] false")
+
+	k3s.slowReply.Store(true)
+	r := c.report(0, "rotate-keys", token, reload)
+	equal(t, "the outcome", fmt.Sprint(r.Rewritten, r.Verified, r.RetiredKeys, r.Backups, r.Stage), "1000 true [old] []reencrypt_finished")
+	var restarted []string
+	for _, call := range c.takeReloads() {
+		restarted = append(restarted, strings.Fields(call)[0])
+	}
+	equal(t, "the restarts", strings.Join(restarted, " "), "etcd1 cp1 cp2 etcd1 cp1 cp2 etcd1 cp1 cp2")
+	c.run("rotate-keys", token).Exits(0, "no new rotation starts")
+	c.run("status", "--check", token).Exits(0)
+	c.finishedWith(r.ActiveKey)
+}
+
+func TestRKE2Guards(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, testplane.Options{EncryptionConfig: supervisorConfig([]string{"old"})}, 20)
+	rke2 := c.underSupervisor("rke2")
+	token := "--supervisor-token-file=" + rke2.tokenFile
+	withToken := func(value string, args ...string) harness.Result {
+		command := harness.Command(t, c.kubeconfig, c.args(args...)...)
+		command.Env = append(command.Env, "RKE2_TOKEN="+value)
+		return harness.Capture(t, command).Lacks(supervisorPassword)
+	}
+
+	c.run("status").Exits(2, "RKE2_TOKEN")
+	withToken("K10"+strings.Repeat("0", 64)+"::server:"+supervisorPassword, "prepare").Exits(2, "does not match the hash in the token")
+	withToken(supervisorPassword, "prepare", "--insecure-skip-tls-verify").Exits(2, "names a CA")
+	equal(t, "tokens sent before the CA was verified", rke2.sawToken.Load(), 0)
+	withToken("wrong", "status").Exits(2, "rejected the token")
+	withToken(supervisorPassword, "status", "-v=10").Exits(0, "Current Rotation Stage: start")
+	c.refused([]string{"disable", "--yes", token}, "rke2 secrets-encrypt disable")
+	c.refused([]string{"prepare", "--provider=secretbox", token}, "rke2 secrets-encrypt rotate-keys")
+	c.run("rotate-keys", "--dry-run", token).Exits(0, "add aescbckey-", "retire old")
+
+	c.run("prepare", token, c.reloadFlagFor(rke2.restart)).Exits(0)
+	newKey := c.report(0, "rotate", "--wait=false", token).ActiveKey
+	// The supervisor itself would now find nothing to rewrite, and drop the key that everything is under.
+	c.refused([]string{"reencrypt", token}, "it writes with old")
+	c.must(rke2.restart("cp1", ""))
+
+	rke2.failPass.Store(true)
+	c.refused([]string{"reencrypt", token}, "own pass failed", "permission denied")
+	rke2.failPass.Store(false)
+	c.must(rke2.restart("cp1", ""))
+	rke2.stallPass.Store(true)
+	c.refused([]string{"reencrypt", "--wait-timeout=3s", token}, "has stalled", "stage reencrypt_active")
+	rke2.stallPass.Store(false)
+	c.must(rke2.restart("cp1", ""))
+	c.run("reencrypt", "--wait=false", token).Exits(0, "Retired old")
+	c.finishedWith(newKey)
+}
