@@ -54,8 +54,9 @@ func TestUnreadableManifests(t *testing.T) {
 	for manifest, want := range map[string]string{
 		"a: b\n\tc: d":       "cluster.yaml: yaml: line 2",
 		"password: *hunter2": "unknown anchor referenced",
-		"kind: Deployment":   "no Cluster API",
-		"":                   "no Cluster API",
+		swap(stacked(""), "kind: Cluster", "kind: cluster"): `cluster.yaml:2: Cluster API has no kind "cluster"`,
+		"kind: Deployment": "no Cluster API",
+		"":                 "no Cluster API",
 	} {
 		if _, err := checkLocal(t, manifest, bootstrap.ClusterAPIOptions{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", manifest, err, want)

@@ -51,6 +51,7 @@ func TestKopsStore(t *testing.T) {
 		"v1alpha3 spelling":  {tree{caKeyset: swap(keyset(olderID, entry(newerID, ca, ""), entry(olderID, expired, "")), "primaryId", "primaryID")}, "info:kops-rotating error:expired"},
 		"distrusted is past": {tree{caKeyset: keyset(newerID, entry(olderID, expired, distrusted), entry(newerID, ca, ""))}, ""},
 		"dangling primary":   {tree{caKeyset: keyset("7", entry(olderID, ca, ""))}, "warning:kops-keyset"},
+		"empty file":         {tree{caKeyset: "\n"}, "error:kops-keyset"},
 		"none trusted":       {tree{caKeyset: keyset(olderID, entry(olderID, ca, distrusted))}, "error:kops-keyset"},
 		"not base64":         {tree{caKeyset: swap(store(nil)[caKeyset], b64(crt(ca)), quote(crt(ca)))}, "error:kops-keyset"},
 		"another key":        {tree{caKeyset: swap(store(nil)[caKeyset], b64(key(ca)), b64(key(otherCA)))}, "error:key-mismatch"},

@@ -112,9 +112,9 @@ func TestSlipsAreNamedWithoutQuotingTheInput(t *testing.T) {
 func TestValidityAt(t *testing.T) {
 	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	certificate := &x509.Certificate{NotBefore: start, NotAfter: start.Add(10 * time.Hour)}
-	for hour, want := range map[time.Duration]Validity{-1: NotYetValid, 0: Valid, 8: Valid, 9: Expiring, 10: Expiring, 11: Expired} {
-		if got := ValidityAt(certificate, start.Add(hour*time.Hour), 2*time.Hour); got != want {
-			t.Errorf("hour %d: got %d, want %d", int(hour), got, want)
+	for hour, want := range map[int]Validity{-1: NotYetValid, 0: Valid, 8: Valid, 9: Expiring, 10: Expiring, 11: Expired} {
+		if got := ValidityAt(certificate, start.Add(time.Duration(hour)*time.Hour), 2*time.Hour); got != want {
+			t.Errorf("hour %d: got %d, want %d", hour, got, want)
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles holding) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
 		c.Infof(finding.FileNotConsulted, inFiles[key].Place, "%s is in files, which Cluster API does not consult: it reads only Secret %s", inFiles[key].Name, name.Name).
-			Fixf("create the Secret, which --emit-secrets can write from this entry; then the entry can go")
+			Fixf("add --emit-secrets to this command and pipe it to 'kubectl create -f -'; then remove the entry")
 	}
 	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place, Fix: c.createCommand(s)}
 	switch doubt := c.doubtAbsence(s); {
@@ -65,7 +65,7 @@ func (c *clusterCheck) wantedAt(s slot) finding.Place {
 
 func (c *clusterCheck) producerOf(s slot) string {
 	if producer := c.producers[c.secretName(s.suffix)]; producer != nil {
-		return producer.ref.String()
+		return producer.String()
 	}
 	if s.origin == supplied && c.managedEtcd() {
 		return "the controller of managedExternalEtcdRef"

@@ -89,7 +89,7 @@ func Check(ctx context.Context, j judge.Judge, clients *kube.Clients, o Options)
 
 func (c *cluster) subject() string {
 	if c.Name == unnamed && len(c.configs) > 0 {
-		return c.configs[0].ref.String()
+		return c.configs[0].String()
 	}
 	return ref{kindCluster, c.Namespace, c.Name}.String()
 }
@@ -112,7 +112,7 @@ func (r *run) selected() ([]*cluster, error) {
 	for name := range r.secrets {
 		inputSecrets = append(inputSecrets, name)
 		if r.options.ClusterName != "" && strings.HasPrefix(name.Name, r.options.ClusterName+"-") && !r.hasCluster(r.options.ClusterName) {
-			r.resolver.cluster(name.Namespace, r.options.ClusterName)
+			r.cluster(name.Namespace, r.options.ClusterName)
 		}
 	}
 	touched := slices.DeleteFunc(slices.Clone(r.clusters), func(c *cluster) bool {

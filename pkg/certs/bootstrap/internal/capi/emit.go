@@ -134,7 +134,7 @@ func (r *run) settleMissing(probeFailed bool) []corev1.Secret {
 	for _, m := range r.missing {
 		if complete {
 			emitted = append(emitted, *m.built)
-			r.Infof(finding.SecretEmitted, m.Place, "it is missing, and was written to standard output").Fixf("pipe the output to: kubectl create -f -")
+			r.Infof(finding.SecretEmitted, m.Place, "%s is missing, and was written to standard output", m.built.Name).Fixf("pipe the output to: kubectl create -f -")
 			continue
 		}
 		r.Addf(m.Severity, m.ID, m.Place, "%s", m.Message).Fixf("%s", m.Fix)

@@ -146,7 +146,7 @@ func (c *clusterCheck) doubtReference(name types.NamespacedName) string {
 	_, isSlot := misnomers[suffix]
 	switch {
 	case c.producers[name] != nil:
-		return c.producers[name].ref.String() + " will create"
+		return c.producers[name].String() + " will create"
 	case strings.HasSuffix(name.Name, "-azure-json"):
 		return "the Azure provider creates"
 	case c.local:

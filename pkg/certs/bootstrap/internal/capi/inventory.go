@@ -3,6 +3,7 @@ package capi
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -31,7 +32,7 @@ type object struct {
 func (o *object) isInput() bool { return o != nil && o.file != "" }
 
 func (o *object) at(value manifest.Value) finding.Place {
-	return finding.Place{Object: o.ref.String(), File: o.file, Line: cmp.Or(value.Line(), o.Line())}
+	return finding.Place{Object: o.String(), File: o.file, Line: cmp.Or(value.Line(), o.Line())}
 }
 
 func (o *object) place() finding.Place { return o.at(o.Value) }
@@ -73,17 +74,41 @@ func readInventory(o Options) (*inventory, error) {
 			return nil, err
 		}
 		for _, document := range documents {
+			if misspelt(document) {
+				return nil, fmt.Errorf("%s:%d: Cluster API has no kind %q", file.Name, document.Line(), document.Text("kind"))
+			}
 			inv.add(document, file.Name, o.Namespace)
 		}
 	}
 	return inv, nil
 }
 
+var plainKind = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+
+// misspelt reports an object that would be passed over for a slip in its kind.
+func misspelt(document manifest.Value) bool {
+	kind := document.Text("kind")
+	if _, known := kinds[kind]; known || kind == "" || hasVariable(kind) {
+		return false
+	}
+	for name, info := range kinds {
+		if info.group == groupOf(document) && (!plainKind.MatchString(kind) || strings.EqualFold(kind, name) || oneTypoApart(kind, name)) {
+			return true
+		}
+	}
+	return false
+}
+
+func groupOf(document manifest.Value) string {
+	group, _, _ := strings.Cut(document.Text("apiVersion"), "/")
+	return group
+}
+
 func (inv *inventory) add(document manifest.Value, file, defaultNamespace string) {
 	o := &object{Value: document, file: file, ref: ref{
 		document.Text("kind"), namespaceOr(document.Text("metadata", "namespace"), defaultNamespace), document.Text("metadata", "name"),
 	}}
-	group, _, _ := strings.Cut(document.Text("apiVersion"), "/")
+	group := groupOf(document)
 	switch info, known := kinds[o.kind]; {
 	case o.kind == kindSecret && (group == "v1" || group == ""):
 		s := secretFromManifest(o)

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/base64"
+	"errors"
+	"io/fs"
 	"math/big"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -78,10 +81,10 @@ func (s *store) readPairs(k *keyset, folder string) error {
 	if err != nil {
 		return err
 	}
-	if !document.Exists() {
+	file := s.place("pki", folder, k.name, "keyset.yaml").File
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
 		return s.readLooseFiles(k, folder)
 	}
-	file := s.place("pki", folder, k.name, "keyset.yaml").File
 	if folder == "private" {
 		k.place.File, k.primaryID = file, cmp.Or(document.Text("spec", "primaryId"), document.Text("spec", "primaryID"))
 	}

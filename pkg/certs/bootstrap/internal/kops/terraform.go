@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -67,9 +68,13 @@ func readTerraform(file manifest.File) ([]resource, error) {
 		return nil, problem.Failf("%s is a binary plan", file.Name).Hintf(hint)
 	}
 	text, err := files.Text(file.Data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Name, err)
+	}
 	var decoded any
-	if err != nil || json.Unmarshal(text, &decoded) != nil {
-		return nil, problem.Failf("%s is not one JSON document", file.Name).Hintf(hint).Hintf("'terraform plan -json' prints a log, not the plan")
+	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(text, &decoded)); bad {
+		return nil, problem.Failf("%s is not one JSON document, at line %d", file.Name, 1+bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))).
+			Hintf(hint).Hintf("'terraform plan -json' prints a log, not the plan")
 	}
 	document := manifest.FromJSON(decoded)
 	if document.Text("format_version") == "" && document.Text("lineage") == "" {

@@ -139,7 +139,7 @@ func (c comparison) reportOrigin(r resource, ca *x509.Certificate, place finding
 	if c.live != nil {
 		sides = append(sides, "the live cluster")
 	}
-	switch in := strings.Join(sides, ", "); {
+	switch in := strings.Join(sides, " and "); {
 	case ca == nil && r.before.Text(certAttribute) != "":
 	case ca == nil && c.storedCA() != nil:
 		c.Infof(finding.KopsGenerated, place, "no CA is declared, so the stored one (%s) stays", judge.Describe(c.storedCA()))
@@ -151,10 +151,10 @@ func (c comparison) reportOrigin(r resource, ca *x509.Certificate, place finding
 	case r.before.Text(certAttribute) == "":
 		c.Infof(finding.KopsManaged, place, "Terraform declares the CA (%s), and will store it", judge.Describe(ca))
 	case r.declares(certAttribute):
-		c.Infof(finding.KopsManaged, place, "Terraform declares the CA (%s); it is the one in: %s", judge.Describe(ca), in)
+		c.Infof(finding.KopsManaged, place, "Terraform declares the CA (%s); it is the one in %s", judge.Describe(ca), in)
 	case r.after.Exists() && !r.configured.Exists():
 		c.Unverifiedf(finding.KopsOriginUnknown, place, "the plan keeps the CA (%s), but does not show whether it is declared, as with a dynamic block", judge.Describe(ca))
 	default:
-		c.Infof(finding.KopsGenerated, place, "the CA (%s) is kOps's own, not declared; it is the one in: %s. Its private key is in that state, so guard it", judge.Describe(ca), in)
+		c.Infof(finding.KopsGenerated, place, "the CA (%s) is kOps's own, not declared; it is the one in %s. Its private key is in that state, so guard it", judge.Describe(ca), in)
 	}
 }
