@@ -57,7 +57,7 @@ func (p *Plane) startEtcd(ctx context.Context) error {
 // Plaintext is the key name under which StoredKeys counts unencrypted values.
 const Plaintext = "plaintext"
 
-var storedPrefix = regexp.MustCompile(`^k8s:enc:(?:kms:v[12]|\w+:v1):([\w.-]+(?:T\d\d:\d\d:\d\dZ)?):`)
+var storedPrefix = regexp.MustCompile(`^k8s:enc:(?:kms:v[12]|\w+:v1):([\w-]+T\d\d:\d\d:\d\dZ|[\w.-]+):`)
 
 // StoredKeys counts the values below an etcd path, such as /registry/secrets/, by the
 // name of the key in their own bytes. It shares no code with the product.

@@ -50,7 +50,7 @@ func build() error {
 		return err
 	}
 	Binary = filepath.Join(dir, "kubectl-secrets")
-	command := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", Binary, "./cmd/kubectl-secrets")
+	command := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", Binary, "./cmd/kubectl-secrets")
 	command.Dir = Root
 	if out, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the plugin: %w\n%s", err, out)
