@@ -66,6 +66,7 @@ func newRootCommand(a *app) *cobra.Command {
 
 	root.AddCommand(newCheckBootstrapCommand(a))
 	root.AddCommand(newSyncCertCommand(a))
+	root.AddCommand(newPruneOrphansCommand(a))
 	root.AddCommand(newVersionCommand(a), newOptionsCommand())
 	return root
 }

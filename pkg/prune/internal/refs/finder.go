@@ -1,0 +1,165 @@
+// Package refs finds the places where objects name Secrets. When in doubt it finds one:
+// a false reference only keeps a Secret.
+package refs
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/hypershift"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
+)
+
+// anyNamespace stands for a namespace that the object does not settle.
+const anyNamespace = ""
+
+// Finder records in each Secret what uses it. It keeps nothing of most objects, so memory
+// grows with the Secrets alone. It is not safe for concurrent use.
+type Finder struct {
+	secrets *inventory.Set
+	// explained is the name of the Secrets for which every use is kept.
+	explained string
+	owned     map[types.UID][]*inventory.Secret
+	lastUser  map[*inventory.Secret]inventory.Object
+
+	// These name Secrets only in combination, and wait for Finish.
+	templates    []template
+	claims       []claim
+	bindings     []binding
+	secretParams map[inventory.Object]bool
+}
+
+// NewFinder starts with the references between the Secrets themselves.
+func NewFinder(secrets *inventory.Set, explained string) *Finder {
+	f := &Finder{
+		secrets: secrets, explained: explained,
+		owned:        map[types.UID][]*inventory.Secret{},
+		lastUser:     map[*inventory.Secret]inventory.Object{},
+		secretParams: map[inventory.Object]bool{},
+	}
+	for _, s := range secrets.All {
+		for _, owner := range s.Owners {
+			f.owned[owner.UID] = append(f.owned[owner.UID], s)
+		}
+	}
+	for _, s := range secrets.All {
+		v := f.visit(inventory.Object{Kind: "Secret", Namespace: s.Namespace, Name: s.Name})
+		v.owners(s.Owners)
+		for key, value := range s.Annotations {
+			// cert-manager notes a Certificate's names here, which other Secrets may share.
+			if !strings.HasPrefix(key, "cert-manager.io/") {
+				v.mention(field{"metadata.annotations", key}, value)
+			}
+		}
+		v.resolve()
+	}
+	return f
+}
+
+// Read looks through one object, which is in the form that FormOf gives for its kind.
+func (f *Finder) Read(kind schema.GroupKind, object metav1.Object) {
+	for _, s := range f.owned[object.GetUID()] {
+		s.HasLiveOwner = true
+	}
+	v := f.visit(inventory.Object{Kind: kind.Kind, Namespace: object.GetNamespace(), Name: object.GetName()})
+	v.owners(object.GetOwnerReferences())
+	v.annotations("metadata.annotations", object.GetAnnotations())
+	v.impliedByName(kind)
+	if custom, ok := object.(*unstructured.Unstructured); ok {
+		v.custom(kind, custom)
+	} else {
+		v.builtIn(object)
+	}
+	v.resolve()
+}
+
+// Finish adds the references that take two objects to make.
+func (f *Finder) Finish() {
+	f.resolveTemplates()
+	f.resolveBindings()
+	for _, s := range f.secrets.Named(f.explained) {
+		slices.SortFunc(s.Uses, inventory.Use.Compare)
+		s.Uses = slices.Compact(s.Uses)
+	}
+}
+
+// field is a path in parts, which are joined only when it turns out to name a Secret.
+type field []string
+
+func (f field) String() string { return strings.Join(f, ".") }
+
+// visitor reads one object.
+type visitor struct {
+	*Finder
+	object inventory.Object
+	// mentions are resolved last, in the object's namespace and in those that it names.
+	mentions   []mention
+	namespaces []string
+}
+
+func (f *Finder) visit(object inventory.Object) *visitor { return &visitor{Finder: f, object: object} }
+
+// local records a field that names a Secret of the object's own namespace.
+func (v *visitor) local(at field, name string) { v.named(at, v.object.Namespace, name) }
+
+func (v *visitor) named(at field, namespace, name string) {
+	for _, s := range v.lookUp(namespace, name) {
+		v.record(s, inventory.Use{Object: v.object, Field: at.String()})
+	}
+}
+
+func (v *visitor) selected(at field, namespace string, selector labels.Selector) {
+	for _, s := range v.secrets.All {
+		if (namespace == anyNamespace || namespace == s.Namespace) && selector.Matches(labels.Set(s.Labels)) {
+			v.record(s, inventory.Use{Object: v.object, Field: at.String()})
+		}
+	}
+}
+
+// owners counts being an owner as a use, since deleting one deletes its dependents.
+func (v *visitor) owners(owners []metav1.OwnerReference) {
+	for _, owner := range owners {
+		if owner.Kind == "Secret" {
+			v.local(field{"metadata.ownerReferences"}, owner.Name)
+		}
+	}
+}
+
+func (f *Finder) lookUp(namespace, name string) []*inventory.Secret {
+	if namespace == anyNamespace {
+		return f.secrets.Named(name)
+	}
+	if s := f.secrets.Get(namespace, name); s != nil {
+		return []*inventory.Secret{s}
+	}
+	return nil
+}
+
+func (f *Finder) record(s *inventory.Secret, use inventory.Use) {
+	if use.Object == (inventory.Object{Kind: "Secret", Namespace: s.Namespace, Name: s.Name}) {
+		return
+	}
+	if f.lastUser[s] != use.Object {
+		f.lastUser[s] = use.Object
+		s.Users++
+	}
+	switch {
+	case len(s.Uses) == 0 || s.Name == f.explained:
+		s.Uses = append(s.Uses, use)
+	case use.Compare(s.Uses[0]) < 0:
+		s.Uses[0] = use
+	}
+	// No field names a HyperShift token: whoever boots from the user-data presents it.
+	if generation, ok := strings.CutPrefix(s.Name, hypershift.UserDataPrefix); ok {
+		if token := f.secrets.Get(s.Namespace, hypershift.TokenPrefix+generation); token != nil {
+			use.Field += ", through its user-data"
+			f.record(token, use)
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package prune
+
+// Verdict is what is known about a Secret.
+type Verdict string
+
+// A Secret gets the first verdict that fits.
+const (
+	// InUse means that something names it.
+	InUse Verdict = "in-use"
+	// Unknown means that something that could name it, or that a rule needs, could not be read.
+	Unknown Verdict = "unknown"
+	// Protected means opted out, too young, owned, or used by convention.
+	Protected Verdict = "protected"
+	// Orphan means that a rule has evidence that its purpose is gone.
+	Orphan Verdict = "orphan"
+	// Unreferenced means that nothing names it, and no more.
+	Unreferenced Verdict = "unreferenced"
+)
+
+// Action is what a plan does with a Secret.
+type Action string
+
+// Keep and Report change nothing.
+const (
+	Keep   Action = "keep"
+	Report Action = "report"
+	Delete Action = "delete"
+	// Expire gives a HyperShift token the time after which it may be deleted.
+	Expire Action = "expire"
+	// Mark starts an unreferenced Secret's grace period, and Unmark ends it.
+	Mark   Action = "mark"
+	Unmark Action = "unmark"
+)
+
+// Writes reports whether the action changes the cluster.
+func (a Action) Writes() bool { return a != Keep && a != Report }
+
+// Outcome is what became of an action.
+type Outcome string
+
+const (
+	// Done means that the API server confirmed the action.
+	Done Outcome = "done"
+	// Gone means that someone else deleted the Secret first.
+	Gone Outcome = "gone"
+	// Spared means that the second look found a reason to keep the Secret.
+	Spared Outcome = "spared"
+	// Failed means that the action is still to be done.
+	Failed Outcome = "failed"
+)
+
+// Item is one Secret.
+type Item struct {
+	Namespace string  `json:"namespace"`
+	Name      string  `json:"name"`
+	Verdict   Verdict `json:"verdict"`
+	Action    Action  `json:"action"`
+	Reason    string  `json:"reason"`
+	// Rule is the rule that decided, if one did.
+	Rule Rule `json:"rule,omitempty"`
+	// References is filled in for Options.Explain.
+	References []Reference `json:"references,omitzero"`
+	// Outcome is set by Apply, on items whose action writes. Error says why it is Failed.
+	Outcome Outcome `json:"outcome,omitempty"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// Reference is a place where an object names a Secret.
+type Reference struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	Field     string `json:"field"`
+}
+
+// Gap is a resource that could not be searched for references.
+type Gap struct {
+	// Resource is spelt as Options.IgnoreResources takes it.
+	Resource string `json:"resource"`
+	Reason   string `json:"reason"`
+	Ignored  bool   `json:"ignored"`
+}
