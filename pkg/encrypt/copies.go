@@ -83,7 +83,7 @@ func (c *configCopy) read(ctx context.Context, mayBeMissing bool) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return problem.Failf("%s does not exist", c).Hintf("give the API server's --encryption-provider-config; if it has none, run 'enable'")
 	case err != nil:
-		return fmt.Errorf("reading %s: %w", c, err)
+		return fmt.Errorf("cannot read %s: %w", c, err)
 	}
 	c.written, c.realPath = stored.Written, stored.RealPath
 	if c.config, err = config.Parse(stored.Data); err != nil {

@@ -24,16 +24,23 @@ type assessment struct {
 	holders  []holder
 }
 
-// demand says how sure an assessment must be of servers that report no hash.
-type demand struct{ load, everyCopy, probe bool }
+// demand is what an assessment asks beyond the config being loaded.
+type demand struct {
+	// everyCopy and probe are for servers that report no hash.
+	everyCopy, probe bool
+	// previousWillDo is for after a retirement: with the old keys or without, servers write alike.
+	previousWillDo bool
+}
 
 func (s *session) expect(ctx context.Context, d demand) (expectation, error) {
 	holders, err := s.keeper.holders(ctx, s.state)
 	e := expectation{
 		accepted: []state{s.state}, holders: holders,
 		// A hosted control plane's servers all mount the one copy.
-		needsLoad: d.load, needsEveryCopy: d.everyCopy && !s.hosted() && !s.supervised(),
-		assumed: s.options.Servers.AssumeLoaded && (!s.edited || d.probe),
+		needsEveryCopy: d.everyCopy && !s.hosted() && !s.supervised() && !s.options.Servers.AssumeLoaded,
+		// No one can vouch for an edit that this run has only just made.
+		assumed:         s.options.Servers.AssumeLoaded && !s.edited,
+		acceptsPrevious: d.previousWillDo,
 	}
 	if s.interrupted != nil {
 		e.accepted = append(e.accepted, s.interrupted.to)
@@ -47,20 +54,22 @@ func (s *session) expect(ctx context.Context, d demand) (expectation, error) {
 // wroteLast reports whether the config is as this or an earlier run left it.
 func (s *session) wroteLast() bool { return s.state.hash != "" && s.journal.To == s.state.hash }
 
-func (s *session) assess(ctx context.Context, d demand, acceptsPrevious bool) (assessment, error) {
+func (s *session) assess(ctx context.Context, d demand) (assessment, error) {
 	survey := s.fleet.Survey(ctx)
 	e, err := s.expect(ctx, d)
 	if err != nil {
 		survey.Doubt = err
 	}
-	e.acceptsPrevious = acceptsPrevious
-	a := assessment{survey: survey, holders: e.holders}
+	a := assessment{survey: survey}
+	if !d.previousWillDo {
+		a.holders = e.holders
+	}
 	for _, server := range survey.Servers {
 		a.verdicts = append(a.verdicts, e.judge(server, nil, len(survey.Servers)))
 	}
 	// A supervisor's hash comes from Node annotations; only a key's name ties it to this cluster.
 	needsProbe := s.supervised() || slices.ContainsFunc(survey.Reached(), func(server fleet.Server) bool { return !server.ReportsHash() })
-	if d.probe && needsProbe && !s.options.DryRun && survey.Complete() && !slices.ContainsFunc(a.holders, holder.pending) {
+	if d.probe && needsProbe && !s.options.DryRun && survey.Complete() && a.restartOrder() == nil {
 		probes, err := s.probe(ctx, survey)
 		if err != nil {
 			return a, err
@@ -75,8 +84,6 @@ func (s *session) assess(ctx context.Context, d demand, acceptsPrevious bool) (a
 	}
 	return a, ctx.Err()
 }
-
-func (h holder) pending() bool { return h.needsRestart }
 
 // probe probes the servers that answered, in order.
 func (s *session) probe(ctx context.Context, survey fleet.Survey) ([]fleet.Probed, error) {
@@ -160,21 +167,20 @@ var gateHeadlines = map[config.Stage]string{
 }
 
 // demandFor is the proof that a step needs before it is made.
-func (s *session) demandFor(stage config.Stage) (d demand, acceptsPrevious bool) {
+func (s *session) demandFor(stage config.Stage) demand {
 	// A probe speaks only for the entry that covers Secrets.
 	beyondProbe := slices.ContainsFunc(s.state.layout.Patterns(), func(pattern schema.GroupResource) bool {
 		return !slices.Equal(s.state.layout.Governing(pattern), s.state.layout.Governing(config.Secrets))
 	})
 	switch {
 	case stage == config.StagePrepare:
-		return demand{probe: true}, false
+		return demand{probe: true}
 	case stage == config.StageRotate:
-		return demand{load: true, everyCopy: true, probe: true}, false
+		return demand{everyCopy: true, probe: true}
 	case s.wroteLast() && s.journal.Stage == config.StageFinished:
-		// Servers that still have the retired keys write with the same one.
-		return demand{probe: true}, true
+		return demand{probe: true, previousWillDo: true}
 	}
-	return demand{load: true, everyCopy: beyondProbe, probe: true}, false
+	return demand{everyCopy: beyondProbe, probe: true}
 }
 
 // gate refuses a change unless the servers are ready for it.
@@ -183,16 +189,15 @@ func (s *session) gate(ctx context.Context, c change) (fleet.Survey, error) {
 		// No server can have loaded an edit that was only planned.
 		return fleet.Survey{}, nil
 	}
-	d, acceptsPrevious := s.demandFor(c.step.stage)
-	mayReload := s.options.Servers.ReloadCommand != "" && !s.options.DryRun && !s.edited && s.interrupted == nil &&
-		(s.wroteLast() || c.step.stage != config.StagePrepare)
-	if mayReload && !acceptsPrevious {
+	d := s.demandFor(c.step.stage)
+	if s.options.Servers.ReloadCommand != "" && s.wroteLast() && !s.edited && !d.previousWillDo {
+		// An earlier run left its edit unloaded.
 		if err := s.settle(ctx); err != nil {
 			return fleet.Survey{}, err
 		}
 	}
 	s.progress("Asking the API servers", 0, 0)
-	a, err := s.assess(ctx, d, acceptsPrevious)
+	a, err := s.assess(ctx, d)
 	if err != nil {
 		return a.survey, err
 	}
@@ -221,9 +226,9 @@ func (s *session) poll(ctx context.Context, activity string, done func() (bool, 
 }
 
 // await assesses the servers until enough holds, and otherwise refuses with the diagnosis.
-func (s *session) await(ctx context.Context, activity string, d demand, acceptsPrevious bool, enough func(assessment) bool) (a assessment, err error) {
+func (s *session) await(ctx context.Context, activity string, d demand, enough func(assessment) bool) (a assessment, err error) {
 	err = s.poll(ctx, "Waiting for "+activity, func() (_ bool, err error) {
-		a, err = s.assess(ctx, d, acceptsPrevious)
+		a, err = s.assess(ctx, d)
 		return err == nil && enough(a), err
 	})
 	if !errors.Is(err, errTimeout) {

@@ -21,8 +21,6 @@ type expectation struct {
 
 	// The rest is for servers that report no hash.
 
-	// needsLoad asks for a start or a reload after the config was written.
-	needsLoad bool
 	// needsEveryCopy asks that we have seen as many copies as there are servers.
 	needsEveryCopy bool
 	assumed        bool
@@ -47,13 +45,13 @@ func (e expectation) judge(server fleet.Server, probed *fleet.Probed, serverCoun
 		}
 	case e.assumed:
 		verdict.Evidence = ByAssumption
-	case e.needsLoad && !e.loadedInTime(server):
+	case !e.acceptsPrevious && !e.loadedInTime(server):
 		verdict.State, verdict.Evidence = ServerDiffers, ByTime
 		verdict.Detail = "it has not started or reloaded since the config was written" + reloadTrouble(server)
 	case e.needsEveryCopy && len(e.holders) < serverCount:
 		verdict.State = ServerUnknown
 		verdict.Detail = fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers", len(e.holders), serverCount)
-	case e.needsLoad:
+	case !e.acceptsPrevious:
 		verdict.Evidence = ByTime
 	}
 	if key, only := onlyWriter(server); only && verdict.WriteKey == "" {

@@ -39,7 +39,7 @@ func TestJudgingAServerWithoutAHash(t *testing.T) {
 		"writes with both":                       {started: at(time.Second), probed: &fleet.Probed{Writers: []config.Key{newKey, oldKey}}, want: ServerDiffers},
 		"restarted without the flag":             {started: at(time.Second), probed: &fleet.Probed{}, want: ServerDiffers},
 	} {
-		e := expectation{accepted: []state{{layout: secretsUnder(newKey, oldKey)}}, needsLoad: true, holders: []holder{{host: "x", written: written}}, lastLoad: c.lastLoad}
+		e := expectation{accepted: []state{{layout: secretsUnder(newKey, oldKey)}}, holders: []holder{{host: "x", written: written}}, lastLoad: c.lastLoad}
 		server := fleet.Server{Presence: fleet.Reached, Facts: fleet.Facts{Minor: 31, Started: c.started, Reloaded: c.reloaded}}
 		if got := e.judge(server, c.probed, 1); got.State != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)

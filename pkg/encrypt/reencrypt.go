@@ -79,8 +79,7 @@ func (s *session) prove(ctx context.Context, c change, p pass, before fleet.Surv
 		}
 	}
 	// Last of all, and patiently: a server may have restarted during the pass.
-	d, acceptsPrevious := s.demandFor(config.StageFinished)
-	after, err := s.await(ctx, "proof that the API servers still write with the config's key", d, acceptsPrevious, assessment.passed)
+	after, err := s.await(ctx, "proof that the API servers still write with the config's key", s.demandFor(config.StageFinished), assessment.passed)
 	if err != nil {
 		return before, err
 	}

@@ -15,21 +15,19 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/fleet"
 )
 
-// loading is the demand while servers take up a config. Probing them is left to the next gate.
-var loading = demand{load: true}
-
 // settle gets the servers to load the config as it stands, and waits until they have.
 func (s *session) settle(ctx context.Context) error {
 	options := s.options.Servers
 	if s.options.DryRun {
 		return nil
 	}
-	a, err := s.assess(ctx, loading, false)
+	a, err := s.assess(ctx, demand{})
 	if s.report.Loaded = err == nil && a.passed(); err != nil || s.report.Loaded {
 		return err
 	}
-	if !s.wroteLast() && s.isForeign(a.survey) {
-		return a.refusal(gateHeadlines[config.StagePrepare]).Hintf("it has none of the keys that a server has written with, so nothing was reloaded")
+	// A restart into a file that someone else changed could lose a key that only the server still has.
+	if !s.wroteLast() && !s.supervised() {
+		return a.refusal(gateHeadlines[config.StagePrepare])
 	}
 	s.explainFlags(a)
 	switch {
@@ -50,21 +48,13 @@ func (s *session) settle(ctx context.Context) error {
 	if !options.Wait {
 		return nil
 	}
-	_, err = s.await(ctx, "the API servers to load the config", loading, false, func(a assessment) bool { return a.passed() && a.notReady() == nil })
+	_, err = s.await(ctx, "the API servers to load the config", demand{}, func(a assessment) bool { return a.passed() && a.notReady() == nil })
 	if s.report.Loaded = err == nil; s.report.Loaded {
 		s.observer.notef("Every API server has loaded it.")
-	} else if s.wroteLast() && ctx.Err() == nil {
+	} else if ctx.Err() == nil {
 		return problem.Refusef("%w", err).Hintf("the config is written and nothing is lost: the same command carries on from here")
 	}
 	return err
-}
-
-// isForeign guards against restarting a server into a config that cannot read its data.
-func (s *session) isForeign(survey fleet.Survey) bool {
-	return slices.ContainsFunc(survey.Reached(), func(server fleet.Server) bool {
-		written := server.WritersSince(fleet.Facts{}, "")
-		return len(written) > 0 && !slices.ContainsFunc(written, func(key config.Key) bool { return fleet.Includes(s.state.layout.Keys(), key) })
-	})
 }
 
 // explainFlags tells how to give the config to servers that run without one.
@@ -100,7 +90,7 @@ func (s *session) reloadEach(ctx context.Context, a assessment) error {
 		}
 		before := a
 		var err error
-		a, err = s.await(ctx, "the API servers after reloading "+h.id, loading, false, func(now assessment) bool {
+		a, err = s.await(ctx, "the API servers after reloading "+h.id, demand{}, func(now assessment) bool {
 			// The command may return before the restart that it set off has begun.
 			return now.survey.Complete() && now.notReady() == nil && (h.etcdOnly || now.movedOnFrom(before))
 		})

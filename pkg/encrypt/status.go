@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/fleet"
@@ -80,7 +81,8 @@ func ReadStatus(ctx context.Context, cluster *rest.Config, options Options, stat
 	if err := s.connect(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.clients.Require(ctx, s.statusPermissions()...); err != nil {
+	// Everything else is best effort, so this is where bad credentials show.
+	if err := s.clients.Require(ctx, kube.Permission{Verb: "get", Path: "/version"}); err != nil {
 		return nil, err
 	}
 	status := &Status{Stage: StageUnknown, Resources: []string{}, Keys: []Key{}, Problems: []string{}}
@@ -140,6 +142,10 @@ func (s *session) describeConfig(ctx context.Context, status *Status) (err error
 
 func (s *session) describeServers(ctx context.Context, status *Status, probe bool) error {
 	survey := s.quickSurvey(ctx)
+	ahead := s.describeNodes(ctx, status)
+	if s.keeper == nil && len(survey.Reached()) == 0 && status.Nodes == nil {
+		return problem.Failf("there is nothing to show without a config: %w", survey.Doubt).Hintf("docs/rbac.md has the least role for each command")
+	}
 	if survey.Doubt != nil {
 		s.observer.warnf("some API servers may be missing: %v", survey.Doubt)
 	}
@@ -150,12 +156,11 @@ func (s *session) describeServers(ctx context.Context, status *Status, probe boo
 			return err
 		}
 	}
-	ahead := s.describeNodes(ctx, status)
 	if s.state.layout == nil {
 		status.Servers = compareServers(survey, probes)
 		status.inferFrom(survey, s.journal, ahead)
 	} else {
-		e, err := s.expect(ctx, demand{load: true})
+		e, err := s.expect(ctx, demand{})
 		if err != nil {
 			return err
 		}

@@ -6,21 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/fleet"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
 )
-
-// statusPermissions is the least without which there is nothing to show. With a config
-// there always is, so it only checks that the server knows who we are.
-func (s *session) statusPermissions() []kube.Permission {
-	if s.keeper != nil {
-		return []kube.Permission{{Verb: "get", Path: "/version"}}
-	}
-	return []kube.Permission{{Verb: "get", Path: "/metrics"}}
-}
 
 // judgeAll takes probes in the order of the servers that were reached, or none.
 func judgeAll(e expectation, survey fleet.Survey, probes []fleet.Probed) []Server {

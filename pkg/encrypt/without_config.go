@@ -134,6 +134,8 @@ func (s *session) proveWithoutConfig(ctx context.Context, p pass, before fleet.S
 		return errors.New("the pass was narrowed"), nil
 	case !before.Complete():
 		return incomplete(before), nil
+	case p.scope.hiding != nil && s.etcd == nil:
+		return errors.New(strings.Join(p.scope.hiding, "; ")), nil
 	case !alike:
 		return errors.New("the API servers could not be shown to write alike"), nil
 	}

@@ -155,7 +155,8 @@ func rotateWithoutHashes(t *testing.T, version string) {
 	c.throughBalancer(c.Servers...)
 	reload := c.reloadFlag()
 
-	c.run("prepare", "--wait=false").Exits(0)
+	// The user's word is for the config that was there, not for what the run writes.
+	c.run("rotate-keys", "--assume-loaded", "--wait=false").Exits(1, "Changed the config: add", "not every API server is proven to have loaded")
 	c.refused(words("rotate"), "has not started or reloaded since the config was written", "--assume-loaded")
 	c.run("rotate", "--assume-loaded", "--dry-run").Exits(0, "Would change the config: write with key-")
 	c.run("prepare", reload).Exits(0)

@@ -12,7 +12,6 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -43,7 +42,7 @@ type Store struct {
 
 // Open connects, and checks that there is a cluster's data under the prefix.
 func Open(ctx context.Context, options Options) (*Store, error) {
-	settings := clientv3.Config{Endpoints: options.Endpoints, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()}}
+	settings := clientv3.Config{Endpoints: options.Endpoints, Logger: zap.NewNop()}
 	if options.CACert+options.Cert+options.Key != "" {
 		var err error
 		files := transport.TLSInfo{TrustedCAFile: options.CACert, CertFile: options.Cert, KeyFile: options.Key}

@@ -62,6 +62,9 @@ func (f *Fleet) Survey(ctx context.Context) Survey {
 		doubt = errors.New("the API servers have no identity Leases, so they cannot be counted; name each with --apiserver")
 	}
 	reached, failures := f.reach(ctx, r)
+	for attempt := 0; attempt < 3 && failures.dropped; attempt++ {
+		reached, failures = f.reach(ctx, r)
+	}
 	if len(reached) == 0 {
 		doubt = cmp.Or(failures.viaBase, doubt, errors.New("no API server answered"))
 	}
@@ -100,6 +103,8 @@ func (f *Fleet) awaitsLastRenewal(r roster, reached []Server) bool {
 
 type failures struct {
 	viaBase error
+	// dropped is set if a server answered but then lost its connection.
+	dropped bool
 	// named are the servers in Options.URLs that did not answer.
 	named []Server
 }
@@ -136,6 +141,7 @@ func (f *Fleet) reach(ctx context.Context, r roster) (reached []Server, failed f
 		var err error
 		if s.Ready, s.AutomaticReload, err = s.link.readiness(ctx); err != nil {
 			s.link.close()
+			failed.dropped = true
 		} else {
 			up, f.links = append(up, s), append(f.links, s.link)
 		}
