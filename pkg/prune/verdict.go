@@ -8,12 +8,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
 )
 
 const (
-	keepKey = "kubectl-secrets.io/keep"
 	// A mark is these two annotations. The UID makes it void on a copy.
 	markedSinceKey = "kubectl-secrets.io/unreferenced-since"
 	markedUIDKey   = "kubectl-secrets.io/unreferenced-uid"
@@ -111,8 +111,8 @@ func describeUse(s *inventory.Secret) string {
 
 func (p policy) optOut(s *inventory.Secret) string {
 	for _, keys := range []map[string]string{s.Labels, s.Annotations} {
-		if value, set := keys[keepKey]; set && value != "false" {
-			return "opted out with " + keepKey
+		if value, set := keys[kube.KeepLabel]; set && value != "false" {
+			return "opted out with " + kube.KeepLabel
 		}
 	}
 	if strings.EqualFold(s.Labels["kor/used"], "true") {
