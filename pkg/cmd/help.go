@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 const (
@@ -27,12 +28,24 @@ func printUsage(command *cobra.Command) error {
 		printCommands(w, command, &cobra.Group{Title: "Other:"})
 		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n\n", displayName)
 	} else {
-		fmt.Fprintf(w, "Flags:\n%s\n", command.LocalFlags().FlagUsagesWrapped(helpWidth))
+		fmt.Fprintf(w, "Flags:\n%s\n", ownFlags(command).FlagUsagesWrapped(helpWidth))
 		fmt.Fprintf(w, "Usage:\n  %s\n\n", command.UseLine())
 	}
 	fmt.Fprintf(w, "Exit codes: 0 done, 1 findings or work left undone, 2 could not run, 130 interrupted.\n")
 	fmt.Fprintf(w, "'%s options' lists the kubeconfig flags (--context, -n, ...), which all commands take.\n", displayName)
 	return nil
+}
+
+// ownFlags are in the order of their definition, which puts the important ones first.
+func ownFlags(command *cobra.Command) *pflag.FlagSet {
+	own := pflag.NewFlagSet(command.Name(), pflag.ContinueOnError)
+	own.SortFlags, command.Flags().SortFlags = false, false
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "help" && command.Root().PersistentFlags().Lookup(flag.Name) != flag {
+			own.AddFlag(flag)
+		}
+	})
+	return own
 }
 
 func printCommands(w io.Writer, parent *cobra.Command, group *cobra.Group) {

@@ -22,7 +22,7 @@ func addOutputFlag(command *cobra.Command, format *outputFormat) {
 }
 
 func (f *outputFormat) String() string { return string(*f) }
-func (f *outputFormat) Type() string   { return "format" }
+func (f *outputFormat) Type() string   { return "FORMAT" }
 
 func (f *outputFormat) Set(value string) error {
 	if *f = outputFormat(value); *f != outputJSON && *f != outputYAML {

@@ -26,8 +26,8 @@ unless -n or -l narrows it, and a narrowed run retires nothing.`,
 	}
 	f := newRotationCommand(a, command, encrypt.Reencrypt)
 	flags, pass := command.Flags(), &f.options.Pass
-	flags.StringSliceVar(&pass.Resources, "resources", nil, "What to rewrite when there is no config (default secrets)")
-	flags.StringVarP(&pass.Selector, "selector", "l", "", "Rewrite only the objects with these labels")
+	flags.StringSliceVar(&pass.Resources, "resources", nil, "The `RESOURCES` to rewrite when there is no config (default secrets)")
+	flags.StringVarP(&pass.Selector, "selector", "l", "", "Rewrite only the objects with these `LABELS`")
 	flags.BoolP("all-namespaces", "A", false, "Cover all namespaces, as is the default, even if -n is given")
 	flags.BoolVar(&pass.RewriteAll, "rewrite-all", false, "Force a write of every object, with an annotation; for a KMS that never marks data as stale")
 	f.addRetireFlags(command)

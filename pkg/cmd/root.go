@@ -39,8 +39,11 @@ func newRootCommand(a *app) *cobra.Command {
 		Example: `  # See where key rotation stands
   kubectl secrets status
 
-  # Rewrite every Secret under the current key
-  kubectl secrets reencrypt`,
+  # Rotate the key
+  kubectl secrets rotate-keys --encryption-config /etc/kubernetes/enc/enc.yaml
+
+  # See which leaked Secrets would go
+  kubectl secrets prune-orphans -A --dry-run`,
 		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: displayName},
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -56,17 +59,16 @@ func newRootCommand(a *app) *cobra.Command {
 	root.SetUsageFunc(printUsage)
 	a.addGlobalFlags(root)
 
-	cobra.EnableCommandSorting = false
-	root.AddCommand(newStatusCommand(a), newRotateKeysCommand(a), newPrepareCommand(a), newRotateCommand(a),
-		newReencryptCommand(a), newEnableCommand(a), newDisableCommand(a))
 	root.AddGroup(
 		&cobra.Group{ID: groupRotation, Title: "Encryption at rest:"},
 		&cobra.Group{ID: groupChores, Title: "Secrets and certificates:"},
 	)
-
-	root.AddCommand(newCheckBootstrapCommand(a))
-	root.AddCommand(newSyncCertCommand(a))
-	root.AddCommand(newPruneOrphansCommand(a))
-	root.AddCommand(newVersionCommand(a), newOptionsCommand())
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		newStatusCommand(a), newRotateKeysCommand(a), newPrepareCommand(a), newRotateCommand(a),
+		newReencryptCommand(a), newEnableCommand(a), newDisableCommand(a),
+		newPruneOrphansCommand(a), newCheckBootstrapCommand(a), newSyncCertCommand(a),
+		newVersionCommand(a), newOptionsCommand(),
+	)
 	return root
 }

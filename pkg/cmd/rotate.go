@@ -21,6 +21,6 @@ It refuses unless every server has loaded that key, so that none meets data that
 	}
 	f := newRotationCommand(a, command, encrypt.Rotate)
 	command.Flags().StringVar(&f.options.Key, "key", "", "The `NAME` of the key to write with, in place of the prepared one")
-	f.addProviderFlag(command, "The provider of --key, if several have a key of that name")
+	f.addProviderFlag(command, "The `PROVIDER` of --key, if several have a key of that name")
 	return command
 }

@@ -20,12 +20,11 @@ func newRotationFlags() *rotationFlags { return &rotationFlags{options: encrypt.
 
 func (f *rotationFlags) addReadFlags(a *app, command *cobra.Command) {
 	flags, o := command.Flags(), &f.options
-	flags.SortFlags = false
 	flags.StringArrayVar(&o.Config.Locations, "encryption-config", nil,
-		"A copy of the API servers' config, once for each: a path, ssh://[user@]host[:port]/path, secret://NAMESPACE/NAME/KEY, k3s://host[:port] or rke2://host[:port]")
+		"The `LOCATION` of a copy of the API servers' config, once for each: a path, ssh://[user@]host[:port]/path, secret://NAMESPACE/NAME/KEY, k3s://host[:port] or rke2://host[:port]")
 	flags.BoolVar(&o.Config.SSHSudo, "ssh-sudo", false, "Use sudo on ssh:// hosts")
-	flags.StringVar(&f.configContext, "config-context", "", "The context of the cluster that holds a secret:// config")
-	flags.StringVar(&o.Config.SupervisorTokenFile, "supervisor-token-file", "", "The k3s or RKE2 server token (default $K3S_TOKEN or $RKE2_TOKEN)")
+	flags.StringVar(&f.configContext, "config-context", "", "The `CONTEXT` of the cluster that holds a secret:// config")
+	flags.StringVar(&o.Config.SupervisorTokenFile, "supervisor-token-file", "", "`FILE` with the k3s or RKE2 server token (default $K3S_TOKEN or $RKE2_TOKEN)")
 	flags.StringArrayVar(&o.Servers.URLs, "apiserver", nil, "The `URL` of one API server, once for each, if they cannot be found")
 	flags.StringArrayVar(&o.Servers.Ignore, "ignore-apiserver", nil, "The `NAME` of an API server that is gone for good")
 	completeFlag(command, "config-context", a.completeContexts)
@@ -36,10 +35,10 @@ func (f *rotationFlags) addWriteFlags(command *cobra.Command) {
 	flags, o := command.Flags(), &f.options
 	addDryRunFlag(command, &o.DryRun)
 	flags.StringVar(&o.Servers.ReloadCommand, "reload-command", "",
-		"A shell command to run for each copy that is not loaded, with $KUBECTL_SECRETS_HOST and $KUBECTL_SECRETS_CONFIG set")
+		"A shell `COMMAND` to run for each copy that is not loaded, with $KUBECTL_SECRETS_HOST and $KUBECTL_SECRETS_CONFIG set")
 	flags.BoolVar(&o.Servers.Wait, "wait", o.Servers.Wait, "Wait until every API server has loaded the config")
-	flags.DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout, "How long each wait, and an outage of the API, may last")
-	flags.StringVar(&o.Config.BackupDir, "backup-dir", "", "The folder for backups, on the host of each copy (default beside it)")
+	flags.DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout, "How long each wait, and an outage of the API, may last; 0 is without limit")
+	flags.StringVar(&o.Config.BackupDir, "backup-dir", "", "The `FOLDER` for backups, on the host of each copy (default beside it)")
 	flags.BoolVar(&o.Servers.AssumeLoaded, "assume-loaded", false, "Take your word that servers before 1.34 have loaded the config")
 	flags.BoolVar(&o.Config.AllowManaged, "allow-managed-config", false, "Edit a file at the path that OpenShift, Talos, kOps, Gardener or RKE1 renders")
 }
@@ -60,11 +59,11 @@ func (f *rotationFlags) addRetireFlags(command *cobra.Command) {
 
 func (f *rotationFlags) addEtcdFlags(command *cobra.Command) {
 	flags, o := command.Flags(), &f.options.Etcd
-	flags.StringSliceVar(&o.Endpoints, "etcd-endpoints", nil, "Count the stored objects by key, in the etcd at these `URLs`")
-	flags.StringVar(&o.CACert, "etcd-cacert", "", "The CA certificate of etcd")
-	flags.StringVar(&o.Cert, "etcd-cert", "", "A client certificate for etcd")
-	flags.StringVar(&o.Key, "etcd-key", "", "The key of that certificate")
-	flags.StringVar(&o.Prefix, "etcd-prefix", o.Prefix, "The API server's prefix in etcd")
+	flags.StringSliceVar(&o.Endpoints, "etcd-endpoints", nil, "Count the stored objects by key, in the etcd at these `URLS`")
+	flags.StringVar(&o.CACert, "etcd-cacert", "", "`FILE` with etcd's CA certificate")
+	flags.StringVar(&o.Cert, "etcd-cert", "", "`FILE` with a client certificate for etcd")
+	flags.StringVar(&o.Key, "etcd-key", "", "`FILE` with the key of --etcd-cert")
+	flags.StringVar(&o.Prefix, "etcd-prefix", o.Prefix, "The API server's `PREFIX` in etcd")
 }
 
 func (f *rotationFlags) addProviderFlag(command *cobra.Command, usage string) {

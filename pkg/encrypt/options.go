@@ -64,7 +64,7 @@ type ServerOptions struct {
 	ReloadCommand string
 	ReloadOutput  io.Writer
 	Wait          bool
-	// WaitTimeout bounds each wait for the servers, and an outage during the pass.
+	// WaitTimeout bounds each wait for the servers, and an outage during the pass. 0 is without limit.
 	WaitTimeout time.Duration
 }
 
@@ -135,10 +135,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("--concurrency must be from 1 to %d", maxConcurrency)
 	case o.Pass.ChunkSize < 0 || o.Pass.ChunkSize > maxChunkSize:
 		return fmt.Errorf("--chunk-size must be from 0 to %d", maxChunkSize)
-	case o.Pass.QPS < 0 || o.MinKeyAge < 0:
-		return errors.New("--qps and --min-key-age cannot be negative")
-	case o.Servers.WaitTimeout <= 0:
-		return errors.New("--wait-timeout must be positive; --wait=false does not wait")
+	case o.Pass.QPS < 0 || o.MinKeyAge < 0 || o.Servers.WaitTimeout < 0:
+		return errors.New("--qps, --min-key-age and --wait-timeout cannot be negative")
 	case len(o.Etcd.Endpoints) == 0 && o.Etcd.CACert+o.Etcd.Cert+o.Etcd.Key != "":
 		return errors.New("etcd's credentials were given without --etcd-endpoints")
 	}

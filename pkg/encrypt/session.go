@@ -27,6 +27,7 @@ const (
 	callTimeout = 30 * time.Second
 	// bestEffortTimeout bounds what a run can do without.
 	bestEffortTimeout = 5 * time.Second
+	withoutLimit      = 100 * 365 * 24 * time.Hour
 	pollEvery         = time.Second
 )
 
@@ -61,6 +62,7 @@ func newSession(cluster *rest.Config, options Options, report *Report) (*session
 	if err := options.validate(); err != nil {
 		return nil, err
 	}
+	options.Servers.WaitTimeout = cmp.Or(options.Servers.WaitTimeout, withoutLimit)
 	s := &session{options: options, observer: options.Observer, report: report, cluster: cluster}
 	control := rest.CopyConfig(cluster)
 	control.Timeout = cmp.Or(control.Timeout, callTimeout)
