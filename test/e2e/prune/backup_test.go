@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -79,7 +80,7 @@ func TestWithoutItsBackupNothingIsDeleted(t *testing.T) {
 	keyFile, recipient := ageKey(w)
 	key, err := os.ReadFile(keyFile)
 	harness.Must(t, err)
-	private := string(bytes.TrimSpace(key[bytes.Index(key, []byte("AGE-SECRET-KEY")):]))
+	private := regexp.MustCompile(`AGE-SECRET-KEY-\w+`).FindString(string(key))
 	dir := t.TempDir()
 	file := filepath.Join(dir, "pruned.age")
 	run := func(w world, args ...string) harness.Result {

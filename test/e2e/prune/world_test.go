@@ -13,7 +13,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
@@ -71,7 +70,7 @@ func (w world) etcdKey(name string) string { return "/registry/secrets/" + w.nam
 
 // secret writes a Secret straight into etcd, as the API lets nobody choose its age. Each
 // overlay is YAML for more of its fields.
-func (w world) secret(name string, age time.Duration, overlays ...string) types.UID {
+func (w world) secret(name string, age time.Duration, overlays ...string) {
 	w.Helper()
 	secret := corev1.Secret{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
@@ -92,7 +91,6 @@ func (w world) secret(name string, age time.Duration, overlays ...string) types.
 	harness.Must(w, err)
 	_, err = w.plane.Etcd.Put(w.Context(), w.etcdKey(name), string(stored))
 	harness.Must(w, err)
-	return secret.UID
 }
 
 // stored returns the namespace's Secrets as etcd holds them, with its revision as resourceVersion.
