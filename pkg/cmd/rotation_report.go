@@ -32,7 +32,8 @@ func (a *app) printReport(command *cobra.Command, r *encrypt.Report) error {
 	if len(r.RetiredKeys) > 0 {
 		a.console.Linef("Retired %s. Keep the backups for as long as you keep etcd snapshots from before now.", strings.Join(r.RetiredKeys, ", "))
 	}
-	if r.NewKey != "" || r.Error == "" && r.Stage == encrypt.StagePrepare && r.Command == encrypt.CommandPrepare {
+	resumed := r.Error == "" && (r.Command == encrypt.CommandPrepare || r.Command == encrypt.CommandRotateKeys && len(r.Edits) > 0)
+	if r.NewKey != "" || resumed {
 		a.console.Linef("Back up the new key now: copy the config somewhere safe, apart from your etcd snapshots.")
 	}
 	if r.Error == "" && r.Stage != encrypt.StageUnknown {
@@ -49,11 +50,14 @@ func (a *app) printPass(r *encrypt.Report) error {
 	if len(r.Resources) == 1 {
 		what = r.Resources[0]
 	}
-	if r.DryRun {
+	counts := fmt.Sprintf("%d rewritten, %d unchanged, %d deleted meanwhile, %d failed", r.Rewritten, r.Unchanged, r.Deleted, len(r.Failed))
+	switch {
+	case r.DryRun:
 		a.console.Linef("Would go through %d %s and rewrite those under another key (dry run)", r.Total, what)
-	} else {
-		a.console.Linef("%d %s in %.1fs: %d rewritten, %d unchanged, %d deleted meanwhile, %d failed",
-			r.Total, what, r.PassSeconds, r.Rewritten, r.Unchanged, r.Deleted, len(r.Failed))
+	case !r.PassCompleted:
+		a.console.Linef("Stopped early, after %.1fs: %s", r.PassSeconds, counts)
+	default:
+		a.console.Linef("%d %s in %.1fs: %s", r.Total, what, r.PassSeconds, counts)
 	}
 	if len(r.Failed) == 0 {
 		return nil
@@ -140,7 +144,7 @@ func commandLine(command *cobra.Command, next encrypt.Command) string {
 	}
 	// The reload command is not repeated, since it may hold a password.
 	if command.Flags().Changed("reload-command") {
-		line += " --reload-command ..."
+		line += " # and the same --reload-command"
 	}
 	return line
 }

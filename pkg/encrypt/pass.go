@@ -58,6 +58,7 @@ func (s *session) rewrite(ctx context.Context, layout config.Layout, servers fle
 		err = run()
 	}
 	s.enterCounts(p)
+	s.report.PassCompleted = err == nil
 	events.finish(ctx, s.report, err)
 	if err == nil && len(s.report.Failed) > 0 {
 		err = problem.Refusef("%d failed, so the old keys are still needed; none was retired", len(s.report.Failed)).

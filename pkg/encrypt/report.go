@@ -129,6 +129,8 @@ type Report struct {
 	Deleted     int       `json:"deleted"`
 	Failed      []Failure `json:"failed"`
 	PassSeconds float64   `json:"passSeconds"`
+	// PassCompleted is false if the pass stopped early; Total then counts what had been listed.
+	PassCompleted bool `json:"passCompleted"`
 	// KMSKeyIDs has the hash of each KMS v2 provider's key ID.
 	KMSKeyIDs map[string]string `json:"kmsKeyIds,omitempty"`
 
