@@ -150,6 +150,15 @@ var savedForms = map[string]func(string) []byte{
 	},
 }
 
+func TestJSONEscapesSurviveAnEdit(t *testing.T) {
+	const start, key, end = `{"apiVersion":"apiserver.config.k8s.io\/v1","kind":"EncryptionConfiguration","resources":[{"resources":["secrets"],"providers":[{"aescbc":{"keys":[`,
+		`{"name":"\ud83d\udd11\\","secret":"OLD"}`, `]}}]}]}`
+	rotated := rotation(t, []byte(expand(start+key+end)), "")[1]
+	if want := expand(start + `{"name":"NAME","secret":"NEW"},` + key + end); string(rotated.Bytes()) != want {
+		t.Errorf("got %s", rotated.Bytes())
+	}
+}
+
 func TestAnEditThatWouldSpillOverIsRefused(t *testing.T) {
 	// Retiring the key for Secrets would also take it from ConfigMaps, which only read with it.
 	c := must(t)(Parse([]byte(expand(`HEADER

@@ -70,9 +70,13 @@ func edit(text string, path Path, change func(list) string) (string, error) {
 	return text, nil
 }
 
+// jsonOnlyEscapes masks the escaped slashes and surrogates that the YAML parser rejects.
+// Only positions are read from its result, and those stay the same.
+var jsonOnlyEscapes = strings.NewReplacer(`\\`, `\\`, `\/`, `//`, `\ud`, `\u0`, `\uD`, `\u0`)
+
 func find(text, newline string, path Path) (list, error) {
 	var document yaml.Node
-	if err := yaml.Unmarshal([]byte(text), &document); err != nil || len(document.Content) == 0 {
+	if err := yaml.Unmarshal([]byte(jsonOnlyEscapes.Replace(text)), &document); err != nil || len(document.Content) == 0 {
 		return nil, errors.New("the text is not YAML or JSON")
 	}
 	node := document.Content[0]
