@@ -38,8 +38,8 @@ func TestPruneOrphansCronJob(t *testing.T) {
 func TestSyncCertCheckCronJob(t *testing.T) {
 	plane := harness.SharedPlane(t)
 	pod, namespace := applyCronJob(t, plane, "sync-cert-check"), harness.Namespace(t, plane)
-	store := func(name string, days time.Duration) {
-		pair := testcert.SelfSigned(name, testcert.Hosts("shop.example"), testcert.Valid(-time.Hour, days*24*time.Hour))
+	store := func(name string, validity time.Duration) {
+		pair := testcert.SelfSigned(name, testcert.Hosts("shop.example"), testcert.Valid(-time.Hour, validity))
 		_, err := plane.Client.CoreV1().Secrets(namespace).Create(t.Context(), &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Type:       corev1.SecretTypeTLS,
@@ -48,10 +48,10 @@ func TestSyncCertCheckCronJob(t *testing.T) {
 		harness.Must(t, err)
 	}
 
-	store("fifteen-days", 15)
+	store("fifteen-days", 15*24*time.Hour)
 	runPod(t, plane, pod).Exits(0, "fifteen-days")
 
-	store("thirteen-days", 13)
+	store("thirteen-days", 13*24*time.Hour)
 	runPod(t, plane, pod).Exits(1, "thirteen-days")
 }
 

@@ -34,7 +34,8 @@ func TestKrewInstallsAPluginThatReencrypts(t *testing.T) {
 	u.wantsVersion(r.Version)
 
 	// The caveats end with the command that turns completion on.
-	u.run("sh", "-c", r.Caveats[strings.Index(r.Caveats, "ln "):]).Exits(0)
+	_, link, _ := strings.Cut(r.Caveats, ":\n")
+	u.run("sh", "-c", link).Exits(0)
 	u.wantsCompletion()
 
 	const count = 30

@@ -32,7 +32,7 @@ func TestGoInstallFromGit(t *testing.T) {
 	}
 	repository := filepath.Join(t.TempDir(), "repository.git")
 	git("init", "--bare", "--initial-branch=main", repository)
-	git("-C", repository, "fetch", "--update-shallow", harness.Root, "HEAD:main")
+	git("-C", repository, "fetch", "--no-tags", "--update-shallow", harness.Root, "HEAD:main")
 	commit := git("-C", repository, "rev-parse", "main")
 
 	install := exec.CommandContext(t.Context(), "go", "install", "-tags=grpcnotrace", module+"/cmd/kubectl-secrets@"+commit)
