@@ -22,7 +22,7 @@ func secretsUnder(keys ...config.Key) config.Layout {
 
 func TestJudgingAServerWithoutAHash(t *testing.T) {
 	written := time.Unix(1000, 0)
-	at := func(offset time.Duration) time.Time { return written.Add(offset) }
+	at := written.Add
 	long := at(-time.Hour)
 	for name, c := range map[string]struct {
 		started, reloaded, lastLoad time.Time

@@ -109,11 +109,10 @@ func TestAnExpiredContinueToken(t *testing.T) {
 func TestSecretsChangeDuringThePass(t *testing.T) {
 	t.Parallel()
 	c := rotated(t, 300)
-	secrets := func(i int) (string, string) { return testplane.SecretName(i) }
 	// These are deleted at the last moment: after they were listed, before their patch arrives.
 	c.throughProxy().set(func(_ http.ResponseWriter, r *http.Request) bool {
 		for i := 10; i < 15; i++ {
-			if namespace, name := secrets(i); isSecretPatch(r) && strings.HasSuffix(r.URL.Path, name) {
+			if namespace, name := testplane.SecretName(i); isSecretPatch(r) && strings.HasSuffix(r.URL.Path, name) {
 				_ = c.Client.CoreV1().Secrets(namespace).Delete(r.Context(), name, metav1.DeleteOptions{})
 			}
 		}
@@ -124,7 +123,7 @@ func TestSecretsChangeDuringThePass(t *testing.T) {
 	last := 0
 	writers.Go(func() {
 		for ; churn.Err() == nil; last++ {
-			namespace, name := secrets(0)
+			namespace, name := testplane.SecretName(0)
 			patch := fmt.Appendf(nil, `{"stringData":{"count":"%d"}}`, last+1)
 			_, err := c.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 			if err == nil {

@@ -1,3 +1,4 @@
+//nolint:staticcheck // KMS v1 is deprecated, but clusters still run it.
 package rotation
 
 import (
