@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/fleet"
@@ -82,8 +81,8 @@ func ReadStatus(ctx context.Context, cluster *rest.Config, options Options, stat
 		return nil, err
 	}
 	// Everything else is best effort, so this is where bad credentials show.
-	if err := s.clients.Require(ctx, kube.Permission{Verb: "get", Path: "/version"}); err != nil {
-		return nil, err
+	if err := s.clients.Discovery.RESTClient().Get().AbsPath("/api").Do(ctx).Error(); err != nil {
+		return nil, fmt.Errorf("asking the API server: %w", err)
 	}
 	status := &Status{Stage: StageUnknown, Resources: []string{}, Keys: []Key{}, Problems: []string{}}
 	record, err := lock.Peek(ctx, s.clients, s.now())

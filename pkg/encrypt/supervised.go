@@ -17,7 +17,12 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
 )
 
-const supervisorTimeout = 10 * time.Second
+const (
+	supervisorTimeout = 10 * time.Second
+	// A stage shows on the Node just before it is saved to the datastore, and a restart in
+	// between would lose it. The supervisor itself allows a second for that.
+	datastoreSave = 2 * time.Second
+)
 
 // supervised leaves the config to k3s or RKE2, and asks for each stage once our gates hold.
 type supervised struct {
@@ -157,7 +162,7 @@ func (k *supervised) awaitStage(ctx context.Context, c change, seen supervisor.P
 	for moved := time.Now(); ; {
 		current, _, readErr := k.read(ctx, nil)
 		if readErr == nil && current.stage == c.to.stage {
-			return current, nil
+			return current, retry.Sleep(ctx, datastoreSave)
 		}
 		if events, err := supervisor.ReadPassEvents(ctx, k.s.clients); err == nil {
 			for _, event := range events.Since(seen) {
