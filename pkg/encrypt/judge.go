@@ -29,6 +29,19 @@ type expectation struct {
 	lastLoad time.Time
 }
 
+// judgeAll takes probes in the order of the servers that were reached, or none.
+func (e expectation) judgeAll(survey fleet.Survey, probes []fleet.Probed) []Server {
+	verdicts := []Server{}
+	for _, server := range survey.Servers {
+		var probed *fleet.Probed
+		if server.Presence == fleet.Reached && len(probes) > 0 {
+			probed, probes = &probes[0], probes[1:]
+		}
+		verdicts = append(verdicts, e.judge(server, probed, len(survey.Servers)))
+	}
+	return verdicts
+}
+
 // judge says how a server stands. probed is nil if it was not probed.
 func (e expectation) judge(server fleet.Server, probed *fleet.Probed, serverCount int) Server {
 	verdict := Server{Name: server.Name, State: ServerCurrent, ConfigHash: string(server.Hash)}
@@ -135,14 +148,24 @@ func (e expectation) addProbe(verdict *Server, probed fleet.Probed) {
 	}
 }
 
-// writesAs reports whether the keys that rose during a probe are the layout's. Those of
-// other resources may be among them.
-func writesAs(layout config.Layout, rose []config.Key) bool {
+// strayWriter returns a key among those written with that no entry of the layout writes with.
+func strayWriter(layout config.Layout, written []config.Key) (config.Key, bool) {
 	allowed := []config.Key{config.Plaintext}
 	for _, entry := range layout {
 		allowed = append(allowed, entry.Writer())
 	}
-	if slices.ContainsFunc(rose, func(key config.Key) bool { return !fleet.Includes(allowed, key) }) {
+	for _, key := range written {
+		if !fleet.Includes(allowed, key) {
+			return key, true
+		}
+	}
+	return config.Key{}, false
+}
+
+// writesAs reports whether the keys that rose during a probe are the layout's. Those of
+// other resources may be among them.
+func writesAs(layout config.Layout, rose []config.Key) bool {
+	if _, found := strayWriter(layout, rose); found {
 		return false
 	}
 	keys := layout.KeysOf(config.Secrets)

@@ -3,7 +3,6 @@ package encrypt
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -112,15 +111,10 @@ func describeEvidence(verdicts []Server) string {
 
 // checkNoOtherWrites catches a server that had another config for a while during the pass.
 func (s *session) checkNoOtherWrites(before, after fleet.Survey) error {
-	allowed := []config.Key{config.Plaintext}
-	for _, entry := range s.state.layout {
-		allowed = append(allowed, entry.Writer())
-	}
 	for _, server := range after.Reached() {
 		earlier, _ := before.Earlier(server)
-		written := server.WritersSince(earlier, "")
-		if i := slices.IndexFunc(written, func(key config.Key) bool { return !fleet.Includes(allowed, key) }); i >= 0 {
-			return problem.Refusef("API server %s wrote with %s during the pass, so no key was retired", server.Name, written[i].Name).
+		if stray, found := strayWriter(s.state.layout, server.WritersSince(earlier, "")); found {
+			return problem.Refusef("API server %s wrote with %s during the pass, so no key was retired", server.Name, stray.Name).
 				Hintf("find out what changed its config, then run the same command again")
 		}
 	}

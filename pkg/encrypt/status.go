@@ -163,7 +163,7 @@ func (s *session) describeServers(ctx context.Context, status *Status, probe boo
 		if err != nil {
 			return err
 		}
-		status.Servers = judgeAll(e, survey, probes)
+		status.Servers = e.judgeAll(survey, probes)
 	}
 	differs := func(v Server) bool { return v.State == ServerDiffers }
 	unsure := func(v Server) bool { return v.State != ServerCurrent }

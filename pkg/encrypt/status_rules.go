@@ -12,19 +12,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
 )
 
-// judgeAll takes probes in the order of the servers that were reached, or none.
-func judgeAll(e expectation, survey fleet.Survey, probes []fleet.Probed) []Server {
-	verdicts := []Server{}
-	for _, server := range survey.Servers {
-		var probed *fleet.Probed
-		if server.Presence == fleet.Reached && len(probes) > 0 {
-			probed, probes = &probes[0], probes[1:]
-		}
-		verdicts = append(verdicts, e.judge(server, probed, len(survey.Servers)))
-	}
-	return verdicts
-}
-
 // compareServers holds the servers against each other, for want of a config.
 func compareServers(survey fleet.Survey, probes []fleet.Probed) []Server {
 	verdicts := []Server{}

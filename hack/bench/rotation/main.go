@@ -13,7 +13,6 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 )
@@ -33,7 +32,7 @@ func main() {
 	flag.StringVar(&b.binary, "binary", "bin/kubectl-secrets", "the plugin")
 	flag.IntVar(&b.secrets, "secrets", 10_000, "Secrets for the comparison")
 	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
-	flag.IntVar(&b.rounds, "rounds", 5, "runs of the plugin and of the bare loop, whose medians are compared")
+	flag.IntVar(&b.rounds, "rounds", 5, "pairs of runs of the plugin and the bare loop")
 	flag.BoolVar(&b.closeRaceOnly, "tune", false, "run only the plugin and the bare loop")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -71,6 +70,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 // namespace in ten, which gives the same rate in a tenth of the minutes.
 func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample bool, targets [3]string) error {
 	var rates [2][]float64
+	var ratios []float64
 	for round := range b.rounds {
 		// They take turns to go first.
 		for _, i := range []int{round % 2, 1 - round%2} {
@@ -80,10 +80,11 @@ func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample boo
 			}
 			rates[i] = append(rates[i], rate)
 		}
+		ratios = append(ratios, rates[0][round]/rates[1][round])
 	}
 	ours := percentile(rates[0], 50)
 	fmt.Printf("| %s | `kubectl secrets reencrypt` | %s | | |\n", link, spread(rates[0]))
-	fmt.Printf("| %s | bare patch loop, 128 wide | %s | %.2f× | 0.95× |\n", link, spread(rates[1]), ours/percentile(rates[1], 50))
+	fmt.Printf("| %s | bare patch loop, 128 wide | %s | %.2f× | 0.95× |\n", link, spread(rates[1]), percentile(ratios, 50))
 	for i, c := range []struct {
 		name   string
 		run    contender
@@ -145,86 +146,6 @@ func (b *bench) makeAllStale(ctx context.Context) error {
 	}
 	time.Sleep(2 * time.Second) // A server is ready before it is idle.
 	return nil
-}
-
-// costs measures what a pass with all its proofs takes from the client and from other users.
-func (b *bench) costs(ctx context.Context) error {
-	fmt.Printf("\n| Secrets | `reencrypt` with its proofs | peak memory (target 64 MiB) | another client's p99 GET (target 1 s) |\n|---|---|---|---|\n")
-	config := "--encryption-config=" + b.plane.Servers[0].EncryptionConfigPath
-	var whole testplane.Usage
-	var restarting time.Duration
-	for _, count := range []int{b.secrets, b.large} {
-		if err := errors.Join(b.plane.SeedSecrets(ctx, b.secrets, count), b.makeAllStale(ctx)); err != nil {
-			return err
-		}
-		bystander := b.timeGets(ctx)
-		usage, err := b.plugin(ctx, b.plane.Kubeconfig, "reencrypt", config, "--keep-old-keys")
-		latencies, getErr := bystander()
-		if err := errors.Join(err, getErr); err != nil {
-			return err
-		}
-		fmt.Printf("| %d | %.1f s | %.0f MiB | %.0f ms |\n", count, usage.Elapsed.Seconds(), usage.PeakMiB, 1000*percentile(latencies, 99))
-		if count == b.secrets {
-			if whole, restarting, err = b.wholeRotation(ctx, config); err != nil {
-				return err
-			}
-		}
-	}
-	fmt.Printf("\n`rotate-keys` on %d Secrets: %.1f s, of which %.1f s are three restarts of the server.\n", b.secrets, whole.Elapsed.Seconds(), restarting.Seconds())
-	return nil
-}
-
-func (b *bench) wholeRotation(ctx context.Context, config string) (usage testplane.Usage, restarting time.Duration, err error) {
-	restarts := make(chan time.Duration, 3)
-	restart, err := b.plane.ReloadCommand(ctx, func(string, string) error {
-		defer func(started time.Time) { restarts <- time.Since(started) }(time.Now())
-		return b.plane.Restart(ctx)
-	})
-	if err != nil {
-		return usage, 0, err
-	}
-	if usage, err = b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart); err != nil {
-		return usage, 0, err
-	}
-	// The later runs write configs of their own, which lack the generated key.
-	return usage, <-restarts + <-restarts + <-restarts, b.reseed(ctx)
-}
-
-func (b *bench) reseed(ctx context.Context) error {
-	if _, err := b.plane.Etcd.Delete(ctx, "/registry/secrets/", clientv3.WithPrefix()); err != nil {
-		return err
-	}
-	if err := b.makeAllStale(ctx); err != nil {
-		return err
-	}
-	return b.plane.SeedSecrets(ctx, 0, b.secrets)
-}
-
-// timeGets reads a Secret twenty times a second, until the returned function is called.
-func (b *bench) timeGets(ctx context.Context) func() ([]float64, error) {
-	var latencies []float64
-	stop, ended := make(chan struct{}), make(chan error, 1)
-	go func() {
-		for namespace, name := testplane.SecretName(0); ; {
-			started := time.Now()
-			_, err := b.plane.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-			latencies = append(latencies, time.Since(started).Seconds())
-			select {
-			case <-time.After(50 * time.Millisecond):
-				if err == nil {
-					continue
-				}
-			case <-stop:
-			}
-			ended <- err
-			return
-		}
-	}()
-	return func() ([]float64, error) {
-		close(stop)
-		err := <-ended
-		return latencies, err
-	}
 }
 
 func percentile(values []float64, percent int) float64 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -58,19 +59,25 @@ func TestRidesOutAFlakyServer(t *testing.T) {
 func TestALastingOutageEndsTheRunAndARestartDoesNot(t *testing.T) {
 	t.Parallel()
 	c := rotated(t, 300)
-	p := c.throughProxy()
-	p.set(atPatch(100, c.Servers[0].Kill))
+	c.throughProxy().set(atPatch(100, c.Servers[0].Kill))
 	r := c.report(1, "reencrypt", "--concurrency=4", "--wait-timeout=3s")
 	if moved := c.storedKeys("secrets")["new"]; r.Rewritten < 90 || r.Rewritten > moved || !strings.Contains(r.Error, "no request has succeeded") {
 		t.Fatalf("with %d moved in etcd, the report is %+v", moved, r)
 	}
 	c.readsBack()
 
-	p.set(atPatch(150, func() {
-		c.Servers[0].Kill()
-		go func() { _ = c.Restart(t.Context()) }()
-	}))
-	r = c.report(0, "reencrypt", "--wait=false")
+	// A starting server answers before it has read its roles, which only a user of RBAC notices.
+	c.as("kubectl-secrets-rotate")
+	moved := c.storedKeys("secrets")["new"]
+	wait := harness.Background(t, harness.Command(t, c.kubeconfig, c.args("reencrypt", "--qps=40", "--wait=false", "-o", "json")...))
+	harness.Eventually(t, func() error {
+		if c.storedKeys("secrets")["new"] == moved {
+			return errors.New("the pass has not resumed")
+		}
+		return nil
+	})
+	c.must(c.Restart(t.Context()))
+	r = harness.JSON[report](wait().Exits(0))
 	equal(t, "objects proven", r.Rewritten+r.Unchanged, 300)
 	c.finishedWith("new")
 }
@@ -261,4 +268,23 @@ func TestEtcdRunsOutOfSpace(t *testing.T) {
 	c.must(c.Restart(t.Context()))
 	equal(t, "rewritten on resuming", c.report(0, "reencrypt", "--wait=false").Rewritten, left)
 	c.finishedWith("new")
+}
+
+func TestAServerGoesBackToTheOldKeyDuringThePass(t *testing.T) {
+	t.Parallel()
+	c := rotated(t, 20)
+	var once sync.Once
+	c.throughProxy().set(func(_ http.ResponseWriter, r *http.Request) bool {
+		if isSecretPatch(r) {
+			// Its file is the right one again by the time that we look; what it loaded is not.
+			once.Do(func() {
+				c.load(testplane.EncryptionConfig("old", "new"))
+				c.write(testplane.EncryptionConfig("new", "old"))
+			})
+		}
+		return false
+	})
+	c.refused(words("reencrypt --wait-timeout=5s"), "20 unchanged", "still write with the config's key")
+	c.allUnder("old")
+	c.readsBack()
 }

@@ -119,10 +119,11 @@ func (f *Fleet) reach(ctx context.Context, r roster) (reached []Server, failed f
 
 	// Through a load balancer that picks at random, this many connections in a row that
 	// find no one new leave under one chance in ten thousand of a server missed.
+	patience := 10 * max(1, len(slices.DeleteFunc(slices.Clone(r.leases), func(i identity) bool { return !i.live() })))
 	missing := func() bool {
 		return len(reached) == 0 || slices.ContainsFunc(r.account(reached), func(s Server) bool { return s.Presence == Unreachable })
 	}
-	for fruitless, broken := 0, 0; missing() && fruitless < 10*max(1, len(r.leases)) && broken < 3 && ctx.Err() == nil; fruitless++ {
+	for fruitless, broken := 0, 0; missing() && fruitless < patience && broken < 3 && ctx.Err() == nil; fruitless++ {
 		s, err := connect(ctx, f.base, false)
 		if failed.viaBase = err; err != nil {
 			broken++

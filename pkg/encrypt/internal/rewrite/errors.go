@@ -20,6 +20,9 @@ var (
 	storageKey = regexp.MustCompile(`key "(/[^"]+)"`)
 )
 
+// A server that is starting forbids what it will allow once it has read its roles and namespaces.
+var startingText = regexp.MustCompile(`cannot (patch|list) resource|not yet ready to handle request`)
+
 const restoreKeyAdvice = "it is stored under a key that the servers do not have: restore that key from a backup of the config (docs/recovery.md)"
 
 func statusOf(err error) (metav1.Status, bool) {
@@ -70,6 +73,9 @@ func OutOfSpace(err error) error {
 		Hintf("then run the same command again; what is already rewritten takes no more space")
 }
 
+// outageAttempts span about 20 s of backoff.
+const outageAttempts = 12
+
 // attemptsAllowed is how often one request may fail while the server is serving others.
 func attemptsAllowed(err error) int {
 	status, ok := statusOf(err)
@@ -80,16 +86,18 @@ func attemptsAllowed(err error) int {
 		return 1
 	case strings.Contains(status.Message, "failed calling webhook"):
 		return 4
+	case status.Code == http.StatusForbidden && startingText.MatchString(status.Message):
+		return 10
 	case !ok, status.Code >= http.StatusInternalServerError, status.Code == http.StatusConflict, status.Code == http.StatusRequestTimeout:
-		return 12
+		return outageAttempts
 	case status.Code == http.StatusTooManyRequests:
 		return 1000
 	case status.Code == http.StatusUnauthorized:
 		// A credential plugin renews an expired token after the first 401.
-		return 12
+		return outageAttempts
 	}
 	return 1
 }
 
 // isOutage reports whether an error may say nothing about the request that met it.
-func isOutage(err error) bool { return attemptsAllowed(err) >= 12 }
+func isOutage(err error) bool { return attemptsAllowed(err) >= outageAttempts }
