@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -45,18 +46,14 @@ func (s *session) rewrite(ctx context.Context, layout config.Layout, servers fle
 	}
 	s.progress(rewriting, 0, 0)
 	started := time.Now()
-	run := func() (err error) {
-		if p.scope, err = s.scope(ctx, layout); err != nil {
-			return err
+	err = p.Run(ctx, func() ([]schema.GroupVersionResource, error) {
+		found, err := s.scope(ctx, layout)
+		if err == nil {
+			p.scope = found
 		}
-		return p.Run(ctx, p.scope.resources)
-	}
-	err = run()
+		return found.resources, err
+	}, recheck && !s.options.DryRun)
 	s.report.PassSeconds = time.Since(started).Round(time.Millisecond).Seconds()
-	if err == nil && recheck && !s.options.DryRun && len(p.Tally().Failed) == 0 {
-		s.progress("Checking that nothing was missed", 0, 0)
-		err = run()
-	}
 	s.enterCounts(p)
 	s.report.PassCompleted = err == nil
 	events.finish(ctx, s.report, err)

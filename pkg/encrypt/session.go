@@ -142,8 +142,10 @@ func (s *session) run(ctx context.Context, body func(context.Context, *session) 
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
-	s.report.User = s.whoAmI(ctx)
+	user := make(chan string, 1)
+	go func() { user <- s.whoAmI(ctx) }()
 	err := body(ctx, s)
+	s.report.User = <-user
 	if s.state.layout != nil {
 		s.report.Stage, s.report.ActiveKey, s.report.Keys = Stage(s.state.stage), s.state.layout.Writer().Name, keysOf(s.state.layout)
 		s.report.Next = nextCommand(s.state.stage, s.state.layout)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -20,7 +21,7 @@ import (
 type bench struct {
 	binary                 string
 	secrets, large, rounds int
-	closeRaceOnly          bool
+	parts                  string
 
 	plane *testplane.Plane
 	// keys are the config's, the write key first.
@@ -33,7 +34,7 @@ func main() {
 	flag.IntVar(&b.secrets, "secrets", 10_000, "Secrets for the comparison")
 	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
 	flag.IntVar(&b.rounds, "rounds", 5, "pairs of runs of the plugin and the bare loop")
-	flag.BoolVar(&b.closeRaceOnly, "tune", false, "run only the plugin and the bare loop")
+	flag.StringVar(&b.parts, "parts", "loopback,distant,others,costs", "what to run; without others, only the plugin and the bare loop are compared")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := b.run(ctx)
@@ -57,14 +58,19 @@ func (b *bench) run(ctx context.Context) (err error) {
 		return err
 	}
 	fmt.Printf("| link | method | Secrets a second | ours is faster by | target |\n|---|---|---|---|---|\n")
-	if err := b.compare(ctx, "loopback", b.plane.Kubeconfig, false, [3]string{"3.5×", "", ""}); err != nil {
-		return err
+	if b.runs("loopback") {
+		err = b.compare(ctx, "loopback", b.plane.Kubeconfig, false, [3]string{"3.5×", "", ""})
 	}
-	if err := b.compare(ctx, "20 ms", distant, true, [3]string{"20×", "", "2.4×"}); err != nil || b.closeRaceOnly {
-		return err
+	if err == nil && b.runs("distant") {
+		err = b.compare(ctx, "20 ms", distant, true, [3]string{"20×", "", "2.4×"})
 	}
-	return b.costs(ctx)
+	if err == nil && b.runs("costs") {
+		err = b.costs(ctx)
+	}
+	return err
 }
+
+func (b *bench) runs(part string) bool { return slices.Contains(strings.Split(b.parts, ","), part) }
 
 // compare runs every contender over one link. With sample, the serial ones do one
 // namespace in ten, which gives the same rate in a tenth of the minutes.
@@ -94,7 +100,7 @@ func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample boo
 		{"serial updates (k3s's method)", updateLoop(20, 1), true},
 		{"ten workers (OpenShift's method)", updateLoop(500, 10), false},
 	} {
-		if b.closeRaceOnly {
+		if !b.runs("others") {
 			break
 		}
 		var namespace string

@@ -61,7 +61,7 @@ type Failure struct {
 	Reason          string
 }
 
-// Pass patches each object once, however often it is Run.
+// Pass patches each object once, however often it is listed.
 type Pass struct {
 	options Options
 	caller  *caller
@@ -100,21 +100,23 @@ func (p *Pass) Tally() Tally {
 	return p.tally
 }
 
-// Run lists the resources and patches the objects that this pass has not met before. A
-// second Run is thus the check that the first missed nothing. An object's failure goes
-// into the tally; an error means that the pass could not go on.
-func (p *Pass) Run(ctx context.Context, resources []schema.GroupVersionResource) error {
+// Resources says what to list.
+type Resources func() ([]schema.GroupVersionResource, error)
+
+// Run lists the resources and patches their objects. With recheck it then asks for them and
+// lists them afresh, while the last patches are under way, and patches whatever it had not
+// met. An object's failure goes into the tally; an error means that the pass could not go on.
+func (p *Pass) Run(ctx context.Context, resources Resources, recheck bool) error {
 	group, ctx := errgroup.WithContext(ctx)
-	// A page's worth of room lets the next page be fetched while this one is patched.
-	queue := make(chan Object, max(p.options.ChunkSize, p.options.Concurrency))
+	// Two pages' worth of room keeps the workers busy while a loaded server prepares the next.
+	queue := make(chan Object, 2*max(p.options.ChunkSize, p.options.Concurrency))
 	group.Go(func() error {
 		defer close(queue)
-		for _, resource := range resources {
-			if err := p.enqueue(ctx, resource, queue); err != nil {
-				return err
-			}
+		if complete, err := p.enqueueAll(ctx, resources, queue); !complete || !recheck {
+			return err
 		}
-		return nil
+		_, err := p.enqueueAll(ctx, resources, queue)
+		return err
 	})
 	for range p.options.Concurrency {
 		group.Go(func() error {
@@ -129,8 +131,27 @@ func (p *Pass) Run(ctx context.Context, resources []schema.GroupVersionResource)
 	return group.Wait()
 }
 
+func (p *Pass) enqueueAll(ctx context.Context, resources Resources, queue chan<- Object) (complete bool, err error) {
+	all, err := resources()
+	if err != nil {
+		return false, err
+	}
+	complete = true
+	for _, resource := range all {
+		if err := p.enqueue(ctx, resource, queue); errors.As(err, new(fatal)) {
+			return false, err
+		} else if err != nil {
+			complete = false
+			p.mu.Lock()
+			p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
+			p.mu.Unlock()
+		}
+	}
+	return complete, nil
+}
+
 func (p *Pass) enqueue(ctx context.Context, resource schema.GroupVersionResource, queue chan<- Object) error {
-	err := p.List(ctx, resource, func(page []Object, remaining int) error {
+	return p.List(ctx, resource, func(page []Object, remaining int) error {
 		fresh := page[:0]
 		for _, object := range page {
 			id := maphash.Comparable(p.seed, [4]string{string(object.UID), resource.Resource, object.Namespace, object.Name})
@@ -152,13 +173,6 @@ func (p *Pass) enqueue(ctx context.Context, resource schema.GroupVersionResource
 		}
 		return nil
 	})
-	if err == nil || errors.As(err, new(fatal)) {
-		return err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
-	return nil
 }
 
 func listFailures(resource schema.GroupResource, err error) []Failure {
