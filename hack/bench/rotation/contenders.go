@@ -41,6 +41,20 @@ func (b *bench) pipeline(ctx context.Context, kubeconfig, namespace string) erro
 	return command.Run()
 }
 
+var loops = map[string]contender{"bare": barePatchLoop, "serial": updateLoop(20, 1), "ten": updateLoop(500, 10)}
+
+// ownProcess runs a loop as the plugin runs. In this process it would share the delaying
+// proxy's threads and heap, which flatters it.
+func ownProcess(loop string) contender {
+	return func(ctx context.Context, kubeconfig, namespace string) error {
+		self, err := os.Executable()
+		if err == nil {
+			_, err = testplane.Measure(exec.CommandContext(ctx, self, loop, kubeconfig, namespace))
+		}
+		return err
+	}
+}
+
 func connect(kubeconfig string) (*kube.Clients, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {

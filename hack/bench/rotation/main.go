@@ -33,11 +33,15 @@ func main() {
 	flag.StringVar(&b.binary, "binary", "bin/kubectl-secrets", "the plugin")
 	flag.IntVar(&b.secrets, "secrets", 10_000, "Secrets for the comparison")
 	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
-	flag.IntVar(&b.rounds, "rounds", 5, "pairs of runs of the plugin and the bare loop")
+	flag.IntVar(&b.rounds, "rounds", 3, "pairs of runs of the plugin and the bare loop")
 	flag.StringVar(&b.parts, "parts", "loopback,distant,others,costs", "what to run; without others, only the plugin and the bare loop are compared")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := b.run(ctx)
+	run := b.run
+	if loop := loops[flag.Arg(0)]; loop != nil {
+		run = func(ctx context.Context) error { return loop(ctx, flag.Arg(1), flag.Arg(2)) }
+	}
+	err := run(ctx)
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -80,7 +84,7 @@ func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample boo
 	for round := range b.rounds {
 		// They take turns to go first.
 		for _, i := range []int{round % 2, 1 - round%2} {
-			rate, err := b.rate(ctx, []contender{b.ours, barePatchLoop}[i], kubeconfig, "")
+			rate, err := b.rate(ctx, []contender{b.ours, ownProcess("bare")}[i], kubeconfig, "")
 			if err != nil {
 				return err
 			}
@@ -97,8 +101,8 @@ func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample boo
 		serial bool
 	}{
 		{"`kubectl get` piped to `kubectl replace`", b.pipeline, true},
-		{"serial updates (k3s's method)", updateLoop(20, 1), true},
-		{"ten workers (OpenShift's method)", updateLoop(500, 10), false},
+		{"serial updates (k3s's method)", ownProcess("serial"), true},
+		{"ten workers (OpenShift's method)", ownProcess("ten"), false},
 	} {
 		if !b.runs("others") {
 			break
