@@ -43,8 +43,7 @@ func (b *bench) pipeline(ctx context.Context, kubeconfig, namespace string) erro
 
 var loops = map[string]contender{"bare": barePatchLoop, "serial": updateLoop(20, 1), "ten": updateLoop(500, 10)}
 
-// ownProcess runs a loop as the plugin runs. In this process it would share the delaying
-// proxy's threads and heap, which flatters it.
+// ownProcess runs a loop as the plugin runs: apart from the delaying proxy's threads and heap.
 func ownProcess(loop string) contender {
 	return func(ctx context.Context, kubeconfig, namespace string) error {
 		self, err := os.Executable()
