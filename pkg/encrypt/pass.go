@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -46,14 +45,19 @@ func (s *session) rewrite(ctx context.Context, layout config.Layout, servers fle
 	}
 	s.progress(rewriting, 0, 0)
 	started := time.Now()
-	err = p.Run(ctx, func() ([]schema.GroupVersionResource, error) {
-		found, err := s.scope(ctx, layout)
-		if err == nil {
-			p.scope = found
+	run := func() (err error) {
+		if p.scope, err = s.scope(ctx, layout); err != nil {
+			return err
 		}
-		return found.resources, err
-	}, recheck && !s.options.DryRun)
+		return p.Run(ctx, p.scope.resources)
+	}
+	err = run()
 	s.report.PassSeconds = time.Since(started).Round(time.Millisecond).Seconds()
+	// Only a list that starts after the last patch shows what appeared during the pass.
+	if err == nil && recheck && !s.options.DryRun && len(p.Tally().Failed) == 0 {
+		s.progress("Checking that nothing was missed", 0, 0)
+		err = run()
+	}
 	s.enterCounts(p)
 	s.report.PassCompleted = err == nil
 	events.finish(ctx, s.report, err)

@@ -155,6 +155,27 @@ func TestSecretsChangeDuringThePass(t *testing.T) {
 	c.finishedWith("new")
 }
 
+// A value under the old key can turn up behind the list: from a restore into etcd, or a
+// server that nothing announces.
+func TestASecretUnderTheOldKeyAppearsAtTheEndOfThePass(t *testing.T) {
+	t.Parallel()
+	const secrets = 50
+	c := rotated(t, secrets)
+	namespace, name := testplane.SecretName(0)
+	key := "/registry/secrets/" + namespace + "/" + name
+	removed, err := c.Etcd.Delete(t.Context(), key, clientv3.WithPrevKV())
+	c.must(err)
+	c.must(c.Restart(t.Context()))
+	c.throughProxy().set(atPatch(secrets-1, func() {
+		if _, err := c.Etcd.Put(t.Context(), key, string(removed.PrevKvs[0].Value)); err != nil {
+			t.Error(err)
+		}
+	}))
+	r := c.report(0, "reencrypt", "--concurrency=1", "--wait=false")
+	equal(t, "rewritten", r.Rewritten, secrets)
+	c.finishedWith("new")
+}
+
 func TestWebhooks(t *testing.T) {
 	t.Parallel()
 	c := rotated(t, 40)

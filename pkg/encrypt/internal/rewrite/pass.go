@@ -61,7 +61,7 @@ type Failure struct {
 	Reason          string
 }
 
-// Pass patches each object once, however often it is listed.
+// Pass patches each object once, however often it is Run.
 type Pass struct {
 	options Options
 	caller  *caller
@@ -100,23 +100,21 @@ func (p *Pass) Tally() Tally {
 	return p.tally
 }
 
-// Resources says what to list.
-type Resources func() ([]schema.GroupVersionResource, error)
-
-// Run lists the resources and patches their objects. With recheck it then asks for them and
-// lists them afresh, while the last patches are under way, and patches whatever it had not
-// met. An object's failure goes into the tally; an error means that the pass could not go on.
-func (p *Pass) Run(ctx context.Context, resources Resources, recheck bool) error {
+// Run lists the resources and patches the objects that this pass has not met before. A
+// second Run is thus the check that the first missed nothing. An object's failure goes
+// into the tally; an error means that the pass could not go on.
+func (p *Pass) Run(ctx context.Context, resources []schema.GroupVersionResource) error {
 	group, ctx := errgroup.WithContext(ctx)
 	// Two pages' worth of room keeps the workers busy while a loaded server prepares the next.
 	queue := make(chan Object, 2*max(p.options.ChunkSize, p.options.Concurrency))
 	group.Go(func() error {
 		defer close(queue)
-		if complete, err := p.enqueueAll(ctx, resources, queue); !complete || !recheck {
-			return err
+		for _, resource := range resources {
+			if err := p.enqueue(ctx, resource, queue); err != nil {
+				return err
+			}
 		}
-		_, err := p.enqueueAll(ctx, resources, queue)
-		return err
+		return nil
 	})
 	for range p.options.Concurrency {
 		group.Go(func() error {
@@ -131,27 +129,8 @@ func (p *Pass) Run(ctx context.Context, resources Resources, recheck bool) error
 	return group.Wait()
 }
 
-func (p *Pass) enqueueAll(ctx context.Context, resources Resources, queue chan<- Object) (complete bool, err error) {
-	all, err := resources()
-	if err != nil {
-		return false, err
-	}
-	complete = true
-	for _, resource := range all {
-		if err := p.enqueue(ctx, resource, queue); errors.As(err, new(fatal)) {
-			return false, err
-		} else if err != nil {
-			complete = false
-			p.mu.Lock()
-			p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
-			p.mu.Unlock()
-		}
-	}
-	return complete, nil
-}
-
 func (p *Pass) enqueue(ctx context.Context, resource schema.GroupVersionResource, queue chan<- Object) error {
-	return p.List(ctx, resource, func(page []Object, remaining int) error {
+	err := p.List(ctx, resource, func(page []Object, remaining int) error {
 		fresh := page[:0]
 		for _, object := range page {
 			id := maphash.Comparable(p.seed, [4]string{string(object.UID), resource.Resource, object.Namespace, object.Name})
@@ -173,6 +152,13 @@ func (p *Pass) enqueue(ctx context.Context, resource schema.GroupVersionResource
 		}
 		return nil
 	})
+	if err == nil || errors.As(err, new(fatal)) {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
+	return nil
 }
 
 func listFailures(resource schema.GroupResource, err error) []Failure {
