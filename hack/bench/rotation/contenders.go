@@ -21,15 +21,6 @@ import (
 // contender rewrites the Secrets of a namespace, or with none of the cluster.
 type contender func(ctx context.Context, kubeconfig, namespace string) error
 
-func (b *bench) plugin(ctx context.Context, kubeconfig string, args ...string) (testplane.Usage, error) {
-	return testplane.Measure(exec.CommandContext(ctx, b.binary, append(args, "--kubeconfig", kubeconfig)...))
-}
-
-func (b *bench) ours(ctx context.Context, kubeconfig, _ string) error {
-	_, err := b.plugin(ctx, kubeconfig, "reencrypt")
-	return err
-}
-
 func (b *bench) pipeline(ctx context.Context, kubeconfig, namespace string) error {
 	scope := "-A"
 	if namespace != "" {

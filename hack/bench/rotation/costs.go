@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -37,6 +38,10 @@ func (b *bench) costs(ctx context.Context) error {
 	}
 	fmt.Printf("\n`rotate-keys` on %d Secrets: %.1f s, of which %.1f s are three restarts of the server.\n", b.secrets, whole.Elapsed.Seconds(), restarting.Seconds())
 	return nil
+}
+
+func (b *bench) plugin(ctx context.Context, kubeconfig string, args ...string) (testplane.Usage, error) {
+	return testplane.Measure(exec.CommandContext(ctx, b.binary, append(args, "--kubeconfig", kubeconfig)...))
 }
 
 func (b *bench) wholeRotation(ctx context.Context, config string) (usage testplane.Usage, restarting time.Duration, err error) {

@@ -61,7 +61,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| link | method | Secrets a second | ours is faster by | target |\n|---|---|---|---|---|\n")
+	fmt.Printf("| link | method | Secrets a second | our pass is faster by | target | with its proofs |\n|---|---|---|---|---|---|\n")
 	if b.runs("loopback") {
 		err = b.compare(ctx, "loopback", b.plane.Kubeconfig, false, [3]string{"3.5×", "", ""})
 	}
@@ -75,67 +75,6 @@ func (b *bench) run(ctx context.Context) (err error) {
 }
 
 func (b *bench) runs(part string) bool { return slices.Contains(strings.Split(b.parts, ","), part) }
-
-// compare runs every contender over one link. With sample, the serial ones do one
-// namespace in ten, which gives the same rate in a tenth of the minutes.
-func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample bool, targets [3]string) error {
-	var rates [2][]float64
-	var ratios []float64
-	for round := range b.rounds {
-		// They take turns to go first.
-		for _, i := range []int{round % 2, 1 - round%2} {
-			rate, err := b.rate(ctx, []contender{b.ours, ownProcess("bare")}[i], kubeconfig, "")
-			if err != nil {
-				return err
-			}
-			rates[i] = append(rates[i], rate)
-		}
-		ratios = append(ratios, rates[0][round]/rates[1][round])
-	}
-	ours := percentile(rates[0], 50)
-	fmt.Printf("| %s | `kubectl secrets reencrypt` | %s | | |\n", link, spread(rates[0]))
-	fmt.Printf("| %s | bare patch loop, 128 wide | %s | %.2f× | 0.95× |\n", link, spread(rates[1]), percentile(ratios, 50))
-	for i, c := range []struct {
-		name   string
-		run    contender
-		serial bool
-	}{
-		{"`kubectl get` piped to `kubectl replace`", b.pipeline, true},
-		{"serial updates (k3s's method)", ownProcess("serial"), true},
-		{"ten workers (OpenShift's method)", ownProcess("ten"), false},
-	} {
-		if !b.runs("others") {
-			break
-		}
-		var namespace string
-		if sample && c.serial {
-			namespace, _ = testplane.SecretName(0)
-		}
-		rate, err := b.rate(ctx, c.run, kubeconfig, namespace)
-		if err != nil {
-			return err
-		}
-		fmt.Printf("| %s | %s | %.0f | %.1f× | %s |\n", link, c.name, rate, ours/rate, targets[i])
-	}
-	return nil
-}
-
-// rate counts the Secrets that etcd shows to have moved, not what the contender claims.
-func (b *bench) rate(ctx context.Context, run contender, kubeconfig, namespace string) (float64, error) {
-	if err := b.makeAllStale(ctx); err != nil {
-		return 0, err
-	}
-	started := time.Now()
-	if err := run(ctx, kubeconfig, namespace); err != nil {
-		return 0, err
-	}
-	elapsed := time.Since(started)
-	stored, err := b.plane.StoredKeys(ctx, "/registry/secrets/"+namespace)
-	if err != nil || len(stored) != 1 || stored[b.keys[0]] == 0 {
-		return 0, errors.Join(fmt.Errorf("a contender left etcd with %v", stored), err)
-	}
-	return float64(stored[b.keys[0]]) / elapsed.Seconds(), nil
-}
 
 // makeAllStale gives every run the same start: a new write key, a compacted etcd and a fresh server.
 func (b *bench) makeAllStale(ctx context.Context) error {
@@ -160,8 +99,4 @@ func (b *bench) makeAllStale(ctx context.Context) error {
 
 func percentile(values []float64, percent int) float64 {
 	return slices.Sorted(slices.Values(values))[len(values)*percent/100]
-}
-
-func spread(rates []float64) string {
-	return fmt.Sprintf("%.0f (%.0f to %.0f)", percentile(rates, 50), slices.Min(rates), slices.Max(rates))
 }
