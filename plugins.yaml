@@ -8,42 +8,42 @@ spec:
   platforms:
     - bin: kubectl-secrets.exe
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_windows_arm64.zip
-      sha256: ea4993e274dfb6b6eec66861d8f1f0c3c52fea3db273b15e29d07410ee956c9e
+      sha256: 054bb31a9fa368559a68bbffc3ab173a6e9f6e104b00550b7fb18eae9693c929
       selector:
         matchLabels:
           os: windows
           arch: arm64
     - bin: kubectl-secrets.exe
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_windows_amd64.zip
-      sha256: f14939753f8075c4820eb7976ff7294ffea8756afd02318c2f861571b0899845
+      sha256: 90b378634b831b2aacff5f42fe3fe746894c97ae01f030c14e2c799fd62bce1c
       selector:
         matchLabels:
           os: windows
           arch: amd64
     - bin: kubectl-secrets
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_linux_arm64.tar.gz
-      sha256: 7ab122ce4d82d1d77aad8c9380a5e3d6efffc02aef65aa63379ee3809758c771
+      sha256: 4d1d5b923f8bb23e43149416a1188f076105ab831c6f5174f2d8c33a3a79bc79
       selector:
         matchLabels:
           os: linux
           arch: arm64
     - bin: kubectl-secrets
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_linux_amd64.tar.gz
-      sha256: 3c6757a7987de8406d7504a227b559ffb857a9d3750bcac4c5771aee3a915491
+      sha256: b19f06790062513ddfa6ae6727f110f261578c811eeebc67ca0cc2e52512ed26
       selector:
         matchLabels:
           os: linux
           arch: amd64
     - bin: kubectl-secrets
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_darwin_arm64.tar.gz
-      sha256: 5ea98064da29c5b8b60abcdbe93398ec2e998dcd5081314b5da60463f5cd0f78
+      sha256: e580a18b8b4dac4ef70d3bde4eabee3c75d7704419c77498a9aa0f8a2e11cfa5
       selector:
         matchLabels:
           os: darwin
           arch: arm64
     - bin: kubectl-secrets
       uri: https://github.com/kubectl-secrets/kubectl-secrets/releases/download/v0.1.0/kubectl-secrets_v0.1.0_darwin_amd64.tar.gz
-      sha256: f3cfcf7b704847016a1b4dbcb09e6f034353196f6917ccebd53d96674dd702ee
+      sha256: ffa578bf91cd27bf5fbc4f9a2a48b265888fcd299b6d63172de57372c47521f8
       selector:
         matchLabels:
           os: darwin
