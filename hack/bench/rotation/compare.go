@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"time"
 
@@ -59,7 +58,7 @@ func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample boo
 func (b *bench) ourRates(ctx context.Context, kubeconfig string) (pass, whole float64, err error) {
 	var output bytes.Buffer
 	whole, err = b.rate(ctx, func(ctx context.Context, kubeconfig, _ string) error {
-		command := exec.CommandContext(ctx, b.binary, "reencrypt", "-o", "json", "--kubeconfig", kubeconfig)
+		command := b.plugin(ctx, kubeconfig, "reencrypt", "-o", "json")
 		command.Stdout = &output
 		_, err := testplane.Measure(command)
 		return err

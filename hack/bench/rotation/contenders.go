@@ -21,6 +21,10 @@ import (
 // contender rewrites the Secrets of a namespace, or with none of the cluster.
 type contender func(ctx context.Context, kubeconfig, namespace string) error
 
+func (b *bench) plugin(ctx context.Context, kubeconfig string, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, b.binary, append(args, "--kubeconfig", kubeconfig)...)
+}
+
 func (b *bench) pipeline(ctx context.Context, kubeconfig, namespace string) error {
 	scope := "-A"
 	if namespace != "" {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -24,7 +23,7 @@ func (b *bench) costs(ctx context.Context) error {
 			return err
 		}
 		bystander := b.timeGets(ctx)
-		usage, err := b.plugin(ctx, b.plane.Kubeconfig, "reencrypt", config, "--keep-old-keys")
+		usage, err := testplane.Measure(b.plugin(ctx, b.plane.Kubeconfig, "reencrypt", config, "--keep-old-keys"))
 		latencies, getErr := bystander()
 		if err := errors.Join(err, getErr); err != nil {
 			return err
@@ -40,10 +39,6 @@ func (b *bench) costs(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) plugin(ctx context.Context, kubeconfig string, args ...string) (testplane.Usage, error) {
-	return testplane.Measure(exec.CommandContext(ctx, b.binary, append(args, "--kubeconfig", kubeconfig)...))
-}
-
 func (b *bench) wholeRotation(ctx context.Context, config string) (usage testplane.Usage, restarting time.Duration, err error) {
 	restarts := make(chan time.Duration, 3)
 	restart, err := b.plane.ReloadCommand(ctx, func(string, string) error {
@@ -53,7 +48,7 @@ func (b *bench) wholeRotation(ctx context.Context, config string) (usage testpla
 	if err != nil {
 		return usage, 0, err
 	}
-	if usage, err = b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart); err != nil {
+	if usage, err = testplane.Measure(b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart)); err != nil {
 		return usage, 0, err
 	}
 	// The later runs write configs of their own, which lack the generated key.
