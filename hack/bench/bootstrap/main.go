@@ -17,8 +17,8 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/bootstrap/clusterapi"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func main() {

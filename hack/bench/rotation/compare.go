@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // pair runs the plugin and the bare loop that does the same work. They take turns to go first.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // contender rewrites the Secrets of a namespace, or with none of the cluster.

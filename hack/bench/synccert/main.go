@@ -31,9 +31,9 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const (

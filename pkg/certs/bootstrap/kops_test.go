@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 var (

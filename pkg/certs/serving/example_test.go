@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func Example() {

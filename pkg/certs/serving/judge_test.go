@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 func TestJudge(t *testing.T) {

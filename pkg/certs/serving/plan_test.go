@@ -13,12 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/webhook"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const day = 24 * time.Hour

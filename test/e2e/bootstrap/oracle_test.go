@@ -14,8 +14,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // copyNode returns a copy of a node's folder, and a config that names the copy.

@@ -10,10 +10,10 @@ import (
 	"filippo.io/age"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/bootstrap/clusterapi"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func TestTheReleasedRolesAndMarksStillServe(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")

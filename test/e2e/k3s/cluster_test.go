@@ -22,9 +22,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testkubeadm"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // Each test has a cluster of its own, and they take turns: together they would not fit a small machine.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testkubeadm"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"os"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testkubeadm"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 const folder, file, manifest = "/etc/kubernetes/enc", "/etc/kubernetes/enc/enc.yaml", "/etc/kubernetes/manifests/kube-apiserver.yaml"

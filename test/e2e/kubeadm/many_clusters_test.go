@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // jobsForManyClusters runs the examples' arguments on this machine, with two contexts of one cluster.

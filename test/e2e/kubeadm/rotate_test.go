@@ -23,9 +23,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testkubeadm"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func (c cluster) testRotateKeysUnderLoad(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testkubeadm"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
 )
 
 func (c cluster) testStatusThroughPods(t *testing.T) {

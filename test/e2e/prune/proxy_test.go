@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 // through returns a world whose runs reach the API server through a proxy. intercept sees one

@@ -13,8 +13,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func TestAKeyRemovedTooSoon(t *testing.T) {

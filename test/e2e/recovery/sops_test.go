@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 func TestAConfigKeptWithSOPS(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // sshHosts is a real sshd on loopback, which the user's ssh config calls cp1, cp2 and cp3.

@@ -8,8 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 var gkeV2 = metav1.ObjectMeta{Finalizers: []string{finalizerV2}}

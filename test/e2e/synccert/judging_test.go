@@ -13,8 +13,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 func with(key string, data ...[]byte) func(*corev1.Secret) {

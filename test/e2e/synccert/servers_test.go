@@ -11,8 +11,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const day = 24 * time.Hour

@@ -16,8 +16,8 @@ import (
 	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const passphrase = "pässword 1"

@@ -16,8 +16,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 type fields = map[string]any

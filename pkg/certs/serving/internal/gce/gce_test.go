@@ -12,7 +12,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 // Both parts of a v1 name are hashed alike. No certificate was published with its name, but

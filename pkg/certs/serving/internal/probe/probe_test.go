@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 func serve(t *testing.T, config *tls.Config) string {

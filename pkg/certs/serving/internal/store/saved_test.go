@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 func TestParseSavedFindsTheSecretAmongOtherObjects(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testcert"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 // Options describe a control plane. The zero value is one server without encryption.

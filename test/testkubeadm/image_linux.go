@@ -15,7 +15,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // Image is a container image with one program, which needs no shared library.

@@ -10,7 +10,7 @@ import (
 	"path"
 	"text/template"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/testplane"
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 //go:embed kubeadm.yaml
