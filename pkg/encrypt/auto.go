@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/distro"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
 )
 

@@ -14,12 +14,12 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/distro"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/etcdcount"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
 )

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 

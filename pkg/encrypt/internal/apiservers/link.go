@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 const (

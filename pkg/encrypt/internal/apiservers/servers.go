@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 // Options say where else to look, and whom not to miss.

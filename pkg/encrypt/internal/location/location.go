@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
 )
 
 // Location is the place of one copy.

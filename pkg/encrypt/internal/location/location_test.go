@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
 )
 
 func TestParseSSH(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 )
 
 // nodeShell is a short-lived Pod on a node. Keys travel only on its exec stream.

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
 )
 
 var (

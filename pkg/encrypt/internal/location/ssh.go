@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
 )
 
 // ssh hands these to a ProxyCommand's shell, and reads a leading dash as an option.

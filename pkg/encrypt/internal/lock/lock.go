@@ -24,7 +24,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 // caller spreads requests over the endpoints and retries them.

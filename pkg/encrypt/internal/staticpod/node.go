@@ -15,9 +15,9 @@ import (
 
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/nodepod"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 var (

@@ -10,10 +10,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 

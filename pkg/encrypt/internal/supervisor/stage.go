@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 
