@@ -11,7 +11,7 @@ import (
 // Error is a cause with the next steps. Any other error counts as "could not run".
 type Error struct {
 	cause   error
-	hints   []string
+	advice  []Advice
 	refusal bool
 }
 
@@ -25,9 +25,15 @@ func Failf(format string, args ...any) *Error {
 	return &Error{cause: fmt.Errorf(format, args...)}
 }
 
-// Hintf adds a line that is shown below the cause.
-func (e *Error) Hintf(format string, args ...any) *Error {
-	e.hints = append(e.hints, fmt.Sprintf(format, args...))
+// Hintf adds a sentence that is shown below the cause. One that names a command takes Then.
+func (e *Error) Hintf(format string, args ...any) *Error { return e.With(Sayf(format, args...)) }
+
+// Then adds a sentence, and the command that does what it says.
+func (e *Error) Then(text string, command Command) *Error { return e.With(Advise(text, command)) }
+
+// With adds advice that was made elsewhere. Empty advice is left out.
+func (e *Error) With(advice ...Advice) *Error {
+	e.advice = slices.DeleteFunc(append(e.advice, advice...), Advice.IsZero)
 	return e
 }
 
@@ -40,21 +46,35 @@ func IsRefusal(err error) bool {
 	return ok && e.refusal
 }
 
-// Hints returns the hints of every Error in err's tree, innermost first and each once.
-func Hints(err error) []string {
-	var all, distinct []string
+// AdviceOf returns the advice of every Error in err's tree, innermost first and each once.
+func AdviceOf(err error) []Advice {
+	var all []Advice
 	for _, cause := range causes(err) {
-		all = append(all, Hints(cause)...)
+		all = append(all, AdviceOf(cause)...)
 	}
 	if e, ok := err.(*Error); ok { //nolint:errorlint // The recursion has covered the wrapped ones.
-		all = append(all, e.hints...)
+		all = append(all, e.advice...)
 	}
-	for _, hint := range all {
-		if !slices.Contains(distinct, hint) {
-			distinct = append(distinct, hint)
+	return Distinct(all)
+}
+
+// Distinct returns advice in the same order, without repeats.
+func Distinct(advice []Advice) (distinct []Advice) {
+	seen := map[string]bool{}
+	for _, a := range advice {
+		if line := a.String(); !seen[line] {
+			seen[line], distinct = true, append(distinct, a)
 		}
 	}
 	return distinct
+}
+
+// Hints is AdviceOf as text. Its commands lack the user's flags, so it is not for printing by the plugin.
+func Hints(err error) (hints []string) {
+	for _, advice := range AdviceOf(err) {
+		hints = append(hints, advice.String())
+	}
+	return hints
 }
 
 // Lines returns err's text with a line for each error that errors.Join put together, indented

@@ -32,6 +32,7 @@ type app struct {
 	args []string
 	// clusterFlags are those of args that choose the cluster.
 	clusterFlags []string
+	command      *cobra.Command
 	// target is set when the cluster is one of many.
 	target *target
 	// started is set once the command line has been parsed: errors before that are usage errors.

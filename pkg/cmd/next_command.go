@@ -95,8 +95,27 @@ func aim(advice string, clusterFlags []string) string {
 
 // hints are those of err, aimed at the cluster of this run.
 func (a *app) hints(err error) (hints []string) {
-	for _, hint := range problem.Hints(err) {
-		hints = append(hints, aim(hint, a.clusterFlags))
+	advice := problem.AdviceOf(err)
+	problem.Aim(a.aimCall).All(&advice)
+	for _, hint := range advice {
+		hints = append(hints, aim(hint.String(), a.clusterFlags))
 	}
 	return hints
+}
+
+func (a *app) aimCall(call problem.Call) problem.Call {
+	flags := a.clusterFlags
+	if call.Program == problem.ProgramAgain {
+		call.Program, call.Args = problem.ProgramPlugin, slices.Concat([]string{a.command.Name()}, a.command.Flags().Args(), call.Args)
+	}
+	if call.Program == problem.ProgramPlugin {
+		target, _, _ := a.command.Root().Find(call.Args[:1])
+		flags = givenFlags(a.command, func(name, _ string) bool { return slices.Contains(carriedFlags, name) && target.Flag(name) != nil })
+	}
+	for _, flag := range flags {
+		if !slices.Contains(call.Args, flag) {
+			call.Args = append(slices.Clone(call.Args), flag)
+		}
+	}
+	return call
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 )
 
 // outputFormat is the value of -o. The empty one is for people.
@@ -33,6 +35,7 @@ func (f *outputFormat) Set(value string) error {
 // show prints a result in the chosen format; forPeople prints the default one.
 func show[Result any](a *app, format outputFormat, result Result, forPeople func(Result) error) error {
 	a.console.EndProgress()
+	problem.Aim(a.aimCall).All(&result)
 	if a.target != nil {
 		a.target.Result = result
 	}

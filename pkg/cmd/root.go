@@ -52,7 +52,7 @@ func newRootCommand(a *app) *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
-			a.started, a.clusterFlags = true, clusterFlagsOf(command)
+			a.started, a.command, a.clusterFlags = true, command, clusterFlagsOf(command)
 			return a.setUpLogging()
 		},
 	}
