@@ -22,7 +22,7 @@ only = -tags $(TAGS),$(1) \
 # Tests spend much of their time waiting for servers, so more run at once than there are cores.
 TEST := go test -count=1 -p 3 -parallel 4
 
-.PHONY: build install demo test test-system test-k3s soak lint bench dist test-dist test-archive
+.PHONY: build install demo test test-system test-k3s test-controllers soak lint bench dist test-dist test-archive
 
 build:
 	$(BUILD) -o $(BINARY) ./cmd/kubectl-secrets
@@ -50,10 +50,16 @@ test-k3s:
 	$(if $(K3S),,$(error name a k3s binary: make test-k3s K3S=PATH))
 	K3S='$(abspath $(K3S))' go test -count=1 -tags $(TAGS),k3s -timeout 60m ./test/e2e/k3s
 
+# Needs Linux and root. docs/contributing.md says what the folders hold.
+test-controllers:
+	$(if $(CLUSTER_API),,$(error name the folder of Cluster API's release: make test-controllers CLUSTER_API=FOLDER))
+	CLUSTER_API='$(abspath $(CLUSTER_API))' \
+		go test -count=1 -v -tags $(TAGS),controllers -timeout 60m ./test/e2e/controllers
+
 soak:
 	go test -count=1 -v -tags $(TAGS),soak -timeout 0 ./test/e2e/soak
 
-LINT_TAGS := $(TAGS),dist,system,k3s,soak
+LINT_TAGS := $(TAGS),dist,system,k3s,soak,controllers
 
 lint:
 	hack/tool.sh golangci-lint=2.12.2 run --build-tags $(LINT_TAGS) ./...
