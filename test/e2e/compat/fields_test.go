@@ -1,12 +1,8 @@
 package compat
 
 import (
-	"cmp"
 	"fmt"
-	"go/types"
-	"reflect"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -27,34 +23,6 @@ func printedFields(path string, value any) []string {
 		}
 	}
 	return fields
-}
-
-// declaredFields lists the JSON fields of a Go type, which also has those that no test's run
-// prints. apidiff compares their types, but not their tags.
-func declaredFields(path string, of types.Type) []string {
-	switch of := of.Underlying().(type) {
-	case interface{ Elem() types.Type }:
-		return declaredFields(path, of.Elem())
-	case *types.Struct:
-		var fields []string
-		for i := range of.NumFields() {
-			field := of.Field(i)
-			tag, tagged := reflect.StructTag(of.Tag(i)).Lookup("json")
-			name, options, _ := strings.Cut(tag, ",")
-			switch {
-			case field.Embedded() && name == "":
-				fields = append(fields, declaredFields(path, field.Type())...)
-			case tagged && name != "-":
-				name = path + "." + cmp.Or(name, field.Name())
-				fields = append(append(fields, name), declaredFields(name, field.Type())...)
-				if !strings.Contains(options, "omit") {
-					fields = append(fields, name+" (always there)")
-				}
-			}
-		}
-		return fields
-	}
-	return nil
 }
 
 func missing(released, current []string) []string {
