@@ -34,7 +34,7 @@ type Addition struct {
 }
 
 // additions are the keys that were found for what the config does not open.
-func (e Examination) additions() []Addition {
+func additionsOf(e Examination) []Addition {
 	var additions []Addition
 	for _, f := range e.With(Found) {
 		proof := Decrypted
@@ -98,7 +98,7 @@ func Decide(f Facts) Plan {
 		}
 		return plan
 	}
-	plan := Plan{Additions: f.Stored.additions(), Lost: f.Stored.With(Lost)}
+	plan := Plan{Additions: additionsOf(*f.Stored), Lost: f.Stored.With(Lost)}
 	if f.Live {
 		// etcd has shown that nothing else depends on what a server holds.
 		plan.Held = slices.DeleteFunc(held, func(h Held) bool {

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/decrypt"
 )
 
 func must[T any](value T, err error) T {
@@ -88,7 +88,7 @@ func (s store) put(folder, spec string) string {
 	case m.Key.Provider.IsKMS():
 		s[path] = []byte(m.Key.StoredPrefix() + "sealed")
 	default:
-		s[path] = append([]byte(m.Key.StoredPrefix()), must(newTransformer(m).TransformToStorage(context.Background(), object, value.DefaultContext(path)))...)
+		s[path] = must(decrypt.Encrypt(context.Background(), m, path, object))
 	}
 	return path
 }
@@ -128,10 +128,10 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 				stored.put(c.folder, spec)
 			}
 			found := must(Examine(t.Context(), stored, before, candidatesIn(sourcesOf(c.backups...))))
-			if got := describe(found.additions()); got != c.want || found.Count(Lost) != c.lost {
+			if got := describe(additionsOf(found)); got != c.want || found.Count(Lost) != c.lost {
 				t.Fatalf("got %q and %d lost, want %q and %d", got, found.Count(Lost), c.want, c.lost)
 			}
-			after := must(Extend(before, found.additions()))
+			after := must(Extend(before, additionsOf(found)))
 			if opened := must(Examine(t.Context(), stored, after, nil)).Count(Opens, Named); opened != len(stored)-c.lost {
 				t.Errorf("%d of %d open with:\n%s", opened, len(stored), after.Bytes())
 			}
@@ -139,22 +139,6 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 				t.Errorf("the write key or a comment changed:\n%s", after.Bytes())
 			}
 		})
-	}
-}
-
-func TestAValueThatAWrongKeyWouldBeAcceptedForIsEncryptedAgain(t *testing.T) {
-	stored, c := store{}, configOf("key=new key=old")
-	var path string
-	for accepted := false; !accepted; _, accepted = (transformers{}).decrypt(material("key=new"), path, stored[path]) {
-		path = stored.put("secrets", "key=old")
-	}
-	if shadowed := must(Examine(t.Context(), stored, c, nil)).With(Shadowed); len(shadowed) != 1 || !slices.Equal(shadowed[0].Paths, []string{path}) {
-		t.Fatalf("got %v, want %s", shadowed, path)
-	}
-	stored[path] = must(Unshadow(t.Context(), c.MaterialsOf(config.Secrets), path, stored[path]))
-	plain, _ := transformers{}.decrypt(material("key=old"), path, stored[path])
-	if opened := must(Examine(t.Context(), stored, c, nil)).Count(Opens); opened != len(stored) || !slices.Equal(plain, object) {
-		t.Errorf("%d of %d open, and the value is %q", opened, len(stored), plain)
 	}
 }
 

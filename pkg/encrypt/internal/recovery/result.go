@@ -69,26 +69,3 @@ func keyOf(a Addition) Key {
 		Resource: a.Resource.String(), Objects: a.Objects, Source: a.Source, Proof: a.Proof,
 	}
 }
-
-// Examined is a resource's objects under one key, and what a config makes of them.
-type Examined struct {
-	Resource string          `json:"resource"`
-	Key      string          `json:"key"`
-	Provider config.Provider `json:"provider"`
-	Count    int             `json:"count"`
-	Outcome  Outcome         `json:"outcome,omitempty"`
-	// Fingerprint is of the key that opens them, and Source where that is if the config lacks it.
-	Fingerprint string `json:"fingerprint,omitempty"`
-	Source      string `json:"source,omitempty"`
-}
-
-func examined(findings []Finding) []Examined {
-	all := []Examined{}
-	for _, f := range findings {
-		all = append(all, Examined{
-			Resource: f.Resource.String(), Key: f.Key.Name, Provider: f.Key.Provider, Count: f.Count,
-			Outcome: f.Outcome, Fingerprint: f.Opener.Fingerprint(), Source: f.Opener.Source,
-		})
-	}
-	return all
-}

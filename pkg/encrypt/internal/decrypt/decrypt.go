@@ -1,4 +1,5 @@
-package recovery
+// Package decrypt opens stored values with kube-apiserver's own code, and finds the keys that they need.
+package decrypt
 
 import (
 	"bytes"
@@ -6,6 +7,7 @@ import (
 	"crypto/aes"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage/value"
@@ -57,10 +59,57 @@ func (t transformers) decrypt(m config.Material, path string, stored []byte) (pl
 	return plain, err == nil
 }
 
-// opens is the proof of a key: the value decrypts, and to a Kubernetes object.
-func (t transformers) opens(m config.Material, path string, stored []byte) bool {
-	plain, accepted := t.decrypt(m, path, stored)
-	return accepted && decodes(plain)
+// Keyring opens values with whichever of its keys fits. Names count for nothing.
+type Keyring struct {
+	transformers
+	candidates []Candidate
+	known      []config.Key
+	// recent has the last candidate that opened a value of each name, and is tried first.
+	recent map[config.Key]Candidate
+}
+
+// NewKeyring tries the candidates in this order.
+func NewKeyring(candidates []Candidate) Keyring {
+	k := Keyring{transformers: transformers{}, candidates: candidates, recent: map[config.Key]Candidate{}}
+	for _, candidate := range candidates {
+		k.known = append(k.known, candidate.Key)
+	}
+	return k
+}
+
+// KeyOf returns the key that a value names.
+func (k Keyring) KeyOf(stored []byte) config.Key { return config.KeyOfValue(stored, k.known) }
+
+// Open is the proof of a key: the value decrypts, and to a Kubernetes object. The opener has
+// the name that the value needs. Plaintext opens with no key.
+func (k Keyring) Open(path string, stored []byte) (plain []byte, opener Candidate, ok bool) {
+	key := k.KeyOf(stored)
+	if key == config.Plaintext {
+		return stored, Candidate{Material: config.Material{Key: key}}, true
+	}
+	if recent, known := k.recent[key]; known {
+		if plain, accepted := k.decrypt(recent.Material, path, stored); accepted && decodes(plain) {
+			return plain, recent, true
+		}
+	}
+	for _, candidate := range k.candidates {
+		candidate.Material = config.NewMaterial(key, candidate.Bytes())
+		if plain, accepted := k.decrypt(candidate.Material, path, stored); accepted && decodes(plain) {
+			k.recent[key] = candidate
+			return plain, candidate, true
+		}
+	}
+	return nil, Candidate{}, false
+}
+
+// Encrypt returns the value that a server would store for an object, with a local key.
+func Encrypt(ctx context.Context, m config.Material, path string, plain []byte) ([]byte, error) {
+	transformer := newTransformer(m)
+	if transformer == nil {
+		return nil, fmt.Errorf("%s cannot encrypt", m)
+	}
+	sealed, err := transformer.TransformToStorage(ctx, plain, value.DefaultContext(path))
+	return append([]byte(m.Key.StoredPrefix()), sealed...), err
 }
 
 var protobufMagic, cborMagic = []byte("k8s\x00"), []byte("\xd9\xd9\xf7")
@@ -76,6 +125,19 @@ func decodes(plain []byte) bool {
 	return bytes.HasPrefix(plain, []byte("{")) && json.Valid(plain)
 }
 
+// Decode reads a built-in object from a plaintext value, which older servers stored as JSON.
+func Decode(plain []byte, into interface{ Unmarshal(protobuf []byte) error }) error {
+	body, isProtobuf := bytes.CutPrefix(plain, protobufMagic)
+	if !isProtobuf {
+		return json.Unmarshal(plain, into)
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(body); err != nil {
+		return err
+	}
+	return into.Unmarshal(envelope.Raw)
+}
+
 // Unshadow encrypts a Shadowed value again, with the same key and a new random vector, so
 // that none of the other keys is accepted for it.
 func Unshadow(ctx context.Context, keys []config.Material, path string, stored []byte) ([]byte, error) {
@@ -83,11 +145,10 @@ func Unshadow(ctx context.Context, keys []config.Material, path string, stored [
 	for _, own := range keys {
 		plain, accepted := t.decrypt(own, path, stored)
 		for accepted && decodes(plain) {
-			sealed, err := t.of(own).TransformToStorage(ctx, plain, value.DefaultContext(path))
+			sealed, err := Encrypt(ctx, own, path, plain)
 			if err != nil {
 				return nil, err
 			}
-			sealed = append([]byte(own.Key.StoredPrefix()), sealed...)
 			if outcome, _ := t.read(keys, path, sealed); outcome == Opens {
 				return sealed, nil
 			}
