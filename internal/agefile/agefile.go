@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"filippo.io/age"
@@ -83,6 +84,29 @@ func (r Recipients) Encrypt(plain []byte) ([]byte, error) {
 		return err
 	})
 	return sealed.Bytes(), err
+}
+
+// Armor returns plain as an age file in text.
+func (r Recipients) Armor(plain []byte) (string, error) {
+	sealed, err := r.Encrypt(plain)
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	armored := armor.NewWriter(&text)
+	_, err = armored.Write(sealed)
+	err = errors.Join(err, armored.Close())
+	return text.String(), err
+}
+
+// Strings returns the public keys, sorted and each once.
+func (r Recipients) Strings() []string {
+	var keys []string
+	for _, recipient := range r {
+		keys = append(keys, fmt.Sprint(recipient))
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // Create encrypts what write streams into a new file that only its owner can read. The file

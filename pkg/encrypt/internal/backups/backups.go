@@ -3,6 +3,7 @@
 package backups
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
 )
@@ -66,6 +68,33 @@ func SaveEncrypted(ctx context.Context, l location.Location, recipients agefile.
 		return "", fmt.Errorf("backing up: %w", err)
 	}
 	return name, nil
+}
+
+// Encrypt replaces a plaintext backup with an age file of the same date. The plaintext goes only
+// after an identity has opened the stored file. It may be run again after an interruption.
+func (s Stored) Encrypt(
+	ctx context.Context, recipients agefile.Recipients, identities agefile.Identities,
+) (name string, err error) {
+	opens := func(sealed []byte) bool {
+		plain, err := identities.Decrypt(sealed)
+		return err == nil && bytes.Equal(plain, s.backup.Data)
+	}
+	sealed, err := recipients.Encrypt(s.backup.Data)
+	if err != nil {
+		return "", err
+	}
+	if !opens(sealed) {
+		return "", problem.Refusef("no --identity opens what is encrypted to the recipients, so %s stays", s.Name)
+	}
+	twin, err := s.archive.SaveTwin(ctx, s.backup, sealed)
+	if err != nil {
+		return "", fmt.Errorf("encrypting %s: %w", s.Name, err)
+	}
+	if !opens(twin.Data) {
+		return "", problem.Refusef("%s does not open to the same text, so %s stays", twin.Name, s.Name).
+			Hintf("an earlier run may have encrypted it to other recipients")
+	}
+	return twin.Name, s.Remove(ctx)
 }
 
 // Summary is what may be shown of a backup.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -112,5 +113,14 @@ func (f *File) view(read func(*bbolt.Cursor) error) (err error) {
 			return problem.Failf("%s is not an etcd snapshot: it is another program's bbolt database", f.name)
 		}
 		return read(revisions.Cursor())
+	})
+}
+
+// Versions hands over every value of the paths that awaits compaction or is live, the newest first.
+func (f *File) Versions(ctx context.Context, paths []string, visit func(value []byte)) error {
+	return f.walkBackwards(ctx, func(r record, deleted bool) {
+		if !deleted && slices.Contains(paths, string(r.path)) {
+			visit(r.value)
+		}
 	})
 }

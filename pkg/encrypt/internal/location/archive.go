@@ -18,6 +18,9 @@ import (
 type Archive interface {
 	// SaveEncrypted stores an age file as a new backup, and reads it back.
 	SaveEncrypted(ctx context.Context, data []byte) (name string, err error)
+	// SaveTwin stores an age file under a plaintext backup's name and date, unless there is one.
+	// It returns the one that is stored.
+	SaveTwin(ctx context.Context, plain Backup, data []byte) (Backup, error)
 	Backups(ctx context.Context) ([]Backup, error)
 	RemoveBackup(ctx context.Context, backup Backup) error
 	// WorkTree is the git work tree that new backups land in, or empty.
@@ -57,6 +60,15 @@ type folder struct {
 
 func (f folder) SaveEncrypted(_ context.Context, data []byte) (string, error) {
 	return saveBackup(filepath.Join(f.dirs[0], f.stem+"."+backupSuffix()+encryptedExtension), data)
+}
+
+func (f folder) SaveTwin(_ context.Context, plain Backup, data []byte) (Backup, error) {
+	path := plain.path + encryptedExtension
+	if err := files.Create(path, data); err != nil && !errors.Is(err, fs.ErrExist) {
+		return Backup{}, err
+	}
+	stored, err := files.Read(path)
+	return Backup{Name: path, Taken: plain.Taken, Data: stored, path: path}, err
 }
 
 func (f folder) Backups(context.Context) ([]Backup, error) {
@@ -132,4 +144,23 @@ func ArchiveOf(l Location) (Archive, error) {
 		return keeper.Archive(), nil
 	}
 	return nil, ErrNoArchive
+}
+
+// WithoutPlainBackup returns the location with Options.NoPlainBackup set.
+func WithoutPlainBackup(l Location) Location {
+	switch l := l.(type) {
+	case file:
+		l.noBackup = true
+		return l
+	case secret:
+		l.noBackup = true
+		return l
+	case remote:
+		l.options.NoPlainBackup = true
+		return l
+	case command:
+		l.options.NoPlainBackup = true
+		return l
+	}
+	return l
 }

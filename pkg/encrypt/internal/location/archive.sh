@@ -1,6 +1,5 @@
-# Looks after the backups of a file.
-# Arguments: save, list, remove or worktree; path; backup folder; then, to save standard
-# input, its suffix and SHA-256, or, to remove a backup, its path.
+# Looks after the backups of a file, and the list of their recipients.
+# Arguments: the action; path; backup folder; then what the action says.
 set -eu
 umask 077
 target=$(readlink -f -- "$2") || target=$2
@@ -8,16 +7,46 @@ name=$(basename -- "$target")
 beside=$(dirname -- "$target")
 backups=${3:-$beside}
 
-case $1 in
-save)
-	mkdir -p -- "$backups"
-	temp=$(mktemp -- "$backups/.$name.tmp-XXXXXXXX")
+# receive FOLDER SHA-256 puts standard input into $temp.
+receive() {
+	mkdir -p -- "$1"
+	temp=$(mktemp -- "$1/.$name.tmp-XXXXXXXX")
 	trap 'rm -f -- "$temp"' EXIT
 	cat >"$temp"
-	[ "$(sha256sum <"$temp")" = "$5  -" ] || { echo "the backup does not read back" >&2; exit 1; }
-	[ -e "$backups/$name.$4" ] || ln -- "$temp" "$backups/$name.$4" # After a broken stream, it may be there.
-	sync -- "$temp" "$backups"
-	printf '\nkubectl-secrets-archive %s\n' "$backups/$name.$4"
+	[ "$(sha256sum <"$temp")" = "$2  -" ] || { echo "the file did not arrive whole" >&2; exit 1; }
+	sync -- "$temp"
+}
+
+# keep PATH SHA-256 never overwrites: after a broken stream, the file may be there.
+keep() {
+	receive "$(dirname -- "$1")" "$2"
+	[ -e "$1" ] || ln -- "$temp" "$1"
+	sync -- "$(dirname -- "$1")"
+	printf '\nkubectl-secrets-archive %s\n' "$1"
+}
+
+case $1 in
+save) # suffix, SHA-256
+	keep "$backups/$name.$4" "$5"
+	;;
+twin) # path, SHA-256
+	keep "$4" "$5"
+	cat <"$4"
+	;;
+remember) # SHA-256
+	receive "$beside" "$4"
+	chmod 644 "$temp"
+	mv -f -- "$temp" "$target.recipients"
+	sync -- "$beside"
+	printf '\nkubectl-secrets-archive \n'
+	;;
+recipients)
+	if [ -e "$target.recipients" ]; then
+		printf '\nkubectl-secrets-archive %s %s\n' "$(stat -L -c %a -- "$beside")" "$(stat -L -c %a -- "$target.recipients")"
+		cat <"$target.recipients"
+	else
+		printf '\nkubectl-secrets-archive 0 0\n'
+	fi
 	;;
 list)
 	printf '\nkubectl-secrets-archive %s\n' "$name"
@@ -33,7 +62,7 @@ list)
 	done
 	printf 'end\n'
 	;;
-remove)
+remove) # path
 	rm -f -- "$4"
 	printf '\nkubectl-secrets-archive %s\n' "$4"
 	;;

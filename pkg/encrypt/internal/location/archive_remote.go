@@ -26,9 +26,11 @@ type hostFolder struct {
 	run                   func(ctx context.Context, stdin []byte, script string, args ...string) ([]byte, error)
 }
 
-func (r remote) Archive() Archive {
+func (r remote) Archive() Archive { return r.hostFolder() }
+
+func (r remote) hostFolder() hostFolder {
 	run := func(ctx context.Context, stdin []byte, script string, args ...string) ([]byte, error) {
-		if action := args[0]; action == "list" || action == "worktree" {
+		if action := args[0]; action == "list" || action == "worktree" || action == "recipients" {
 			return r.look(ctx, script, args...)
 		}
 		return r.run(ctx, stdin, script, args...)
@@ -55,6 +57,11 @@ func (h hostFolder) SaveEncrypted(ctx context.Context, data []byte) (string, err
 		return "", err
 	}
 	return h.host + ":" + saved, nil
+}
+
+func (h hostFolder) SaveTwin(ctx context.Context, plain Backup, data []byte) (Backup, error) {
+	saved, stored, err := h.do(ctx, data, "twin", plain.path+encryptedExtension, config.HashOf(data).Hex())
+	return Backup{Name: h.host + ":" + saved, Taken: plain.Taken, Data: stored, path: saved}, err
 }
 
 func (h hostFolder) Backups(ctx context.Context) ([]Backup, error) {

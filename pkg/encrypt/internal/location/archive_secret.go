@@ -3,6 +3,8 @@ package location
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
@@ -20,6 +22,27 @@ func (s secret) Archive() Archive {
 
 func (s secretArchive) SaveEncrypted(ctx context.Context, data []byte) (string, error) {
 	return s.backUp(ctx, data)
+}
+
+func (s secretArchive) SaveTwin(ctx context.Context, plain Backup, data []byte) (Backup, error) {
+	twin := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        plain.path + encryptedExtension,
+			Annotations: map[string]string{backupOf: s.name},
+			Labels:      map[string]string{kube.KeepLabel: "true"},
+		},
+		Immutable: new(true),
+		Data:      map[string][]byte{s.key: data},
+	}
+	if _, err := s.hosting.Create(ctx, twin, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return Backup{}, err
+	}
+	stored, err := s.hosting.Get(ctx, twin.Name, metav1.GetOptions{})
+	if err != nil {
+		return Backup{}, err
+	}
+	name := "secret://" + s.namespace + "/" + twin.Name + "/" + s.key
+	return Backup{Name: name, Taken: plain.Taken, Data: stored.Data[s.key], path: twin.Name}, nil
 }
 
 func (s secretArchive) Backups(ctx context.Context) ([]Backup, error) {

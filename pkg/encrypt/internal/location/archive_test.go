@@ -54,8 +54,24 @@ func TestAnArchiveListsAndRemovesOnlyOurBackups(t *testing.T) {
 			if got := fmt.Sprintf("%s %q %q %d", backups[0].Name, backups[0].Data, backups[1].Data, backups[1].Taken.Year()); got != saved+` "\x00sealed" "old\nend\n" 2024` {
 				t.Errorf("got %s", got)
 			}
+			for _, data := range []string{"first", "second"} {
+				if twin, err := archive.SaveTwin(t.Context(), backups[1], []byte(data)); string(twin.Data) != "first" {
+					t.Errorf("the twin holds %q, %v", twin.Data, err)
+				}
+			}
+			var list RecipientList = localList(path + recipientsExtension)
+			if host, remote := archive.(hostFolder); remote {
+				list = hostList{host}
+			}
+			for _, text := range []string{"one\n", "two\n"} {
+				before, readErr := list.Read(t.Context())
+				err := errors.Join(readErr, list.Write(t.Context(), []byte(text)))
+				if after, _ := list.Read(t.Context()); err != nil || string(before) == text || string(after) != text {
+					t.Errorf("the list went from %q to %q, %v", before, after, err)
+				}
+			}
 			err = archive.RemoveBackup(t.Context(), backups[1])
-			if left, _ := os.ReadDir(filepath.Dir(path)); err != nil || len(left) != 2 {
+			if left, _ := os.ReadDir(filepath.Dir(path)); err != nil || len(left) != 4 {
 				t.Errorf("removing gave %v and left %v", err, left)
 			}
 			if twice, _ := archiveOf(filepath.Join(repo, "new", "folder", "it's.yaml"), filepath.Join(repo, "new", "folder")+"/").Backups(t.Context()); len(twice) != 1 {

@@ -1,0 +1,129 @@
+package backups
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
+)
+
+// Recipients are those whom a run encrypts its backups to.
+type Recipients struct {
+	// Keys is nil if backups are plaintext.
+	Keys agefile.Recipients
+	// Dropped are the remembered keys that ReplaceRecipients leaves out.
+	Dropped []string
+	// behind are the copies that do not remember Keys yet.
+	behind []location.Location
+}
+
+// ReadRecipients adds the given recipients to those that the copies remember. It writes nothing.
+// A list that cannot be read is an error, since going on would write keys in plaintext.
+func ReadRecipients(ctx context.Context, copies []location.Location, given agefile.Recipients) (Recipients, error) {
+	r := Recipients{Keys: given}
+	var first location.Location
+	remembered := make([]agefile.Recipients, len(copies))
+	for i, c := range copies {
+		var err error
+		if remembered[i], err = rememberedBy(ctx, c); err != nil {
+			return Recipients{}, err
+		}
+		if remembered[i] == nil {
+			continue
+		}
+		all, err := agefile.ParseRecipients("--backup-recipient", slices.Concat(remembered[i], given).Strings())
+		if err != nil {
+			return Recipients{}, err
+		}
+		// Neither list can win: one may have a recipient who was removed, the other lack one who was added.
+		if first != nil && !slices.Equal(all.Strings(), r.Keys.Strings()) {
+			return Recipients{}, problem.Refusef("%s and %s remember different backup recipients", first, c).
+				Then("name them all again", problem.Plugin("backup", "--backup-recipient", "KEY"))
+		}
+		first, r.Keys = c, all
+	}
+	for i, c := range copies {
+		if !slices.Equal(remembered[i].Strings(), r.Keys.Strings()) {
+			r.behind = append(r.behind, c)
+		}
+	}
+	return r, nil
+}
+
+// ReplaceRecipients is ReadRecipients for a user who names them all. It also mends a damaged list.
+func ReplaceRecipients(ctx context.Context, copies []location.Location, given agefile.Recipients) (Recipients, error) {
+	if given == nil {
+		return ReadRecipients(ctx, copies, nil)
+	}
+	r := Recipients{Keys: given}
+	for _, c := range copies {
+		remembered, err := rememberedBy(ctx, c)
+		if err != nil && !errors.Is(err, errDamaged) {
+			return Recipients{}, err
+		}
+		if !slices.Equal(remembered.Strings(), given.Strings()) {
+			r.behind = append(r.behind, c)
+		}
+		for _, key := range remembered.Strings() {
+			if !slices.Contains(given.Strings(), key) && !slices.Contains(r.Dropped, key) {
+				r.Dropped = append(r.Dropped, key)
+			}
+		}
+	}
+	return r, nil
+}
+
+var errDamaged = errors.New("it is not a list of age public keys")
+
+func rememberedBy(ctx context.Context, c location.Location) (agefile.Recipients, error) {
+	list, err := location.RecipientListOf(c)
+	if errors.Is(err, location.ErrNoArchive) {
+		return nil, nil
+	}
+	text, err := list.Read(ctx)
+	if err == nil {
+		text, err = files.Text(text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the backup recipients of %s: %w", c, err)
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, nil
+	}
+	recipients, err := agefile.ParseRecipients("", []string{string(text)})
+	if err != nil {
+		return nil, problem.Failf("reading the backup recipients of %s: %w", c, errDamaged).
+			Then("name them all again", problem.Plugin("backup", "--backup-recipient", "KEY"))
+	}
+	return recipients, nil
+}
+
+// Remembered reports whether every copy already remembers the Keys.
+func (r Recipients) Remembered() bool { return len(r.behind) == 0 }
+
+// Remember stores the Keys beside each copy that lacks them, and reads them back.
+func (r *Recipients) Remember(ctx context.Context) error {
+	text := "# kubectl secrets encrypts the config's backups to these age keys.\n" +
+		strings.Join(r.Keys.Strings(), "\n") + "\n"
+	for _, c := range r.behind {
+		list, err := location.RecipientListOf(c)
+		if err == nil {
+			err = list.Write(ctx, []byte(text))
+		}
+		if err != nil {
+			return fmt.Errorf("remembering the backup recipients of %s: %w", c, err)
+		}
+		if stored, err := rememberedBy(ctx, c); err != nil || !slices.Equal(stored.Strings(), r.Keys.Strings()) {
+			return errors.Join(fmt.Errorf("the backup recipients of %s do not read back", c), err)
+		}
+	}
+	r.behind = nil
+	return nil
+}
