@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func copyOwner(f *os.File, from fs.FileInfo) error {
@@ -23,4 +26,13 @@ func syncDir(path string) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// inodeChanged is the later of mtime and ctime, of a link itself.
+func inodeChanged(path string) (time.Time, error) {
+	var stat unix.Stat_t
+	if err := unix.Lstat(path, &stat); err != nil {
+		return time.Time{}, &fs.PathError{Op: "lstat", Path: path, Err: err}
+	}
+	return later(time.Unix(stat.Mtim.Unix()), time.Unix(stat.Ctim.Unix())), nil
 }

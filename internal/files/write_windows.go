@@ -3,6 +3,7 @@ package files
 import (
 	"io/fs"
 	"os"
+	"time"
 )
 
 // On Windows a new file takes its access rules from its folder, and a folder cannot be synced.
@@ -10,3 +11,11 @@ import (
 func copyOwner(*os.File, fs.FileInfo) error { return nil }
 
 func syncDir(string) error { return nil }
+
+func inodeChanged(path string) (time.Time, error) {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
+}

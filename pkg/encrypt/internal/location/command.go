@@ -76,7 +76,7 @@ func (c command) Read(ctx context.Context) (Copy, error) {
 	if err == nil && len(bytes.TrimSpace(data)) == 0 {
 		err = problem.Failf("--read-command printed nothing").Hintf("to start from no encryption, first store a config whose only provider is identity")
 	}
-	return Copy{Data: data}, err
+	return Copy{Data: data, Owner: ownerInComments(data)}, err
 }
 
 func (c command) Replace(ctx context.Context, previous, next []byte) (backup string, err error) {

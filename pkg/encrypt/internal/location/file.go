@@ -27,12 +27,12 @@ func (f file) Read(context.Context) (Copy, error) {
 		return Copy{}, err
 	}
 	// The time is read after the bytes, so it is never older than they are.
-	info, err := os.Stat(f.path)
+	written, err := files.Changed(f.path)
 	if err != nil {
 		return Copy{}, err
 	}
 	realPath, err := f.realPath()
-	return Copy{Data: data, Written: info.ModTime(), RealPath: realPath}, err
+	return Copy{Data: data, Written: written, Owner: ownerInComments(data), RealPath: realPath}, err
 }
 
 func (f file) realPath() (string, error) {

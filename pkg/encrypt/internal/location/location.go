@@ -31,8 +31,11 @@ type Location interface {
 
 // Copy is what a location holds.
 type Copy struct {
-	Data    []byte
+	Data []byte
+	// Written is when Data may last have changed, or zero if the location cannot tell.
 	Written time.Time
+	// Owner is nil unless the copy shows that something else writes it.
+	Owner *Owner
 	// RealPath is the file behind any links.
 	RealPath string
 }

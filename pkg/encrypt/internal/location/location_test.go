@@ -1,6 +1,8 @@
 package location
 
 import (
+	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -103,5 +106,63 @@ func TestTheReplaceScriptIsSafeToRepeat(t *testing.T) {
 	}
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 2 {
 		t.Errorf("want the file and one backup: %v", entries)
+	}
+}
+
+// localShell runs the scripts for SSH and for nodes on this machine.
+type localShell struct{}
+
+func (localShell) run(ctx context.Context, _ []nodepod.Mount, stdin []byte, script string, args ...string) ([]byte, error) {
+	command := exec.CommandContext(ctx, "sh", append([]string{"-c", script, "sh"}, args...)...)
+	command.Stdin = bytes.NewReader(stdin)
+	return command.Output()
+}
+
+func TestACopyIsAsNewAsTheLastChangeOfItsBytes(t *testing.T) {
+	changes := []string{
+		"cp -p old/enc.yaml live/enc.yaml", "mv old/enc.yaml live/enc.yaml",
+		"ln -sf ../old/enc.yaml live/enc.yaml", "rm -r live; ln -s old live", "",
+	}
+	run := func(dir, script string) {
+		if _, err := (localShell{}).run(t.Context(), nil, nil, `set -e; cd "$1"; `+script, dir); err != nil {
+			t.Fatal(script, err)
+		}
+	}
+	var dirs []string
+	for i := range changes {
+		dirs = append(dirs, t.TempDir())
+		run(dirs[i], "mkdir old live; echo a >live/enc.yaml; echo b >old/enc.yaml; touch -t 200101010000 */enc.yaml")
+	}
+	// The scripts tell whole seconds, and the file system's clock lags by a tick.
+	started := time.Now().Truncate(time.Second).Add(time.Second)
+	time.Sleep(time.Until(started) + 50*time.Millisecond)
+	for i, change := range changes {
+		run(dirs[i], change)
+		path := filepath.Join(dirs[i], "live", "enc.yaml")
+		for _, l := range []Location{file{path: path}, remote{path: path, shell: localShell{}}} {
+			if got, err := l.Read(t.Context()); err != nil || got.Written.Before(started) != (change == "") {
+				t.Errorf("%T after %q at %s: written at %s, %v", l, change, started, got.Written, err)
+			}
+		}
+	}
+}
+
+// A server that loads our edit must not seem older than it, whatever we do afterwards.
+func TestTheTimeOfOurOwnEditStays(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "enc.yaml")
+	var previous []byte
+	for _, l := range []Location{file{path: path}, file{path: path}, remote{path: path, shell: localShell{}}} {
+		next, before := append([]byte("a"), previous...), time.Now().Add(-50*time.Millisecond)
+		if _, err := l.Replace(t.Context(), previous, next); err != nil {
+			t.Fatal(err)
+		}
+		after := time.Now()
+		if _, err := l.Replace(t.Context(), []byte("stale"), []byte("refused")); err == nil {
+			t.Fatal("a stale edit was written")
+		}
+		if got, err := (file{path: path}).Read(t.Context()); err != nil || got.Written.Before(before) || got.Written.After(after) {
+			t.Errorf("%T wrote between %s and %s, but the copy says %s, %v", l, before, after, got.Written, err)
+		}
+		previous = next
 	}
 }

@@ -1,4 +1,4 @@
-# Prints a marker line with the file's time, then its real path, then its bytes.
+# Prints a marker line with the time of the file's last change, then its real path, then its bytes.
 # Arguments: path.
 set -eu
 if [ ! -e "$1" ]; then
@@ -11,5 +11,14 @@ if [ ! -e "$1" ]; then
 fi
 target=$(readlink -f -- "$1")
 exec 3<"$target"
-printf '\nkubectl-secrets-copy %s\n%s\n' "$(date -r "$target" +%s)" "$target"
+# cp -p and mv keep an older mtime, and a link can be pointed at an older file.
+times=$(stat -c '%Y %Z' "$target")
+path=$1
+while [ "$path" != "$(dirname -- "$path")" ]; do
+	[ ! -L "$path" ] || times="$times $(stat -c %Z "$path")"
+	path=$(dirname -- "$path")
+done
+changed=0
+for time in $times; do [ "$time" -le "$changed" ] || changed=$time; done
+printf '\nkubectl-secrets-copy %s\n%s\n' "$changed" "$target"
 cat <&3

@@ -54,7 +54,8 @@ func (r remote) Read(ctx context.Context) (Copy, error) {
 		return Copy{}, errors.New("the host did not run our command; does the account have a shell?")
 	}
 	seconds, err := strconv.ParseInt(string(out[at[2]:at[3]]), 10, 64)
-	return Copy{Data: out[at[1]:], Written: time.Unix(seconds, 0), RealPath: string(out[at[4]:at[5]])}, err
+	data, realPath := out[at[1]:], string(out[at[4]:at[5]])
+	return Copy{Data: data, Written: time.Unix(seconds, 0), Owner: ownerInComments(data), RealPath: realPath}, err
 }
 
 func (r remote) Replace(ctx context.Context, previous, next []byte) (string, error) {

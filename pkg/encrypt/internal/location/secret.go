@@ -2,6 +2,7 @@ package location
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,7 +94,7 @@ func (s secret) Read(ctx context.Context) (Copy, error) {
 			written = manager.Time.Time
 		}
 	}
-	return Copy{Data: data, Written: written}, nil
+	return Copy{Data: data, Written: written, Owner: cmp.Or(ownerOfSecret(&object.ObjectMeta), ownerInComments(data))}, nil
 }
 
 func (s secret) Replace(ctx context.Context, previous, next []byte) (backup string, err error) {
