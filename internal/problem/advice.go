@@ -26,8 +26,11 @@ func (a Advice) IsZero() bool { return a.Text == "" && a.Command.IsZero() }
 
 // String ends with the command, so that the rest of the line can be pasted.
 func (a Advice) String() string {
-	if a.Text == "" || a.Command.IsZero() {
+	switch {
+	case a.Text == "" || a.Command.IsZero():
 		return a.Text + a.Command.String()
+	case strings.HasSuffix(a.Text, ","):
+		return a.Text + " " + a.Command.String()
 	}
 	return a.Text + ": " + a.Command.String()
 }
@@ -62,6 +65,8 @@ type Call struct {
 	Args    []string
 	// Withheld are flags of the user's that the call needs too, but that may hold a password.
 	Withheld []string
+	// Without are flags of the user's that the call must not get.
+	Without []string
 
 	operator string // The shell text that joins the call to the one before.
 }
@@ -95,6 +100,15 @@ func Helm(args ...string) Command { return call(ProgramHelm, args) }
 
 // Shell calls any program with exactly these words.
 func Shell(words ...string) Command { return call(ProgramOther, words) }
+
+// Without keeps the user's flags of these names, such as "ca-file", out of the command.
+func (c Command) Without(flags ...string) Command {
+	calls := c.Calls()
+	for i := range calls {
+		calls[i].Without = slices.Concat(calls[i].Without, flags)
+	}
+	return Command{calls: calls}
+}
 
 // Pipe returns "c | next".
 func (c Command) Pipe(next Command) Command { return c.join(" | ", next) }

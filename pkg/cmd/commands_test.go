@@ -1,51 +1,75 @@
 package cmd
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/term"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 )
 
 var update = flag.Bool("update", false, "write docs/flags.md from the commands")
 
-func newTestRoot() *cobra.Command {
-	streams := genericiooptions.IOStreams{Out: io.Discard, ErrOut: io.Discard}
-	return newRootCommand(&app{console: &term.Console{IOStreams: streams}, kubeFlags: genericclioptions.NewConfigFlags(true)})
+func newTestApp() *app {
+	return newApp(genericiooptions.IOStreams{Out: io.Discard, ErrOut: io.Discard})
 }
 
 func TestFlagsAgreeAcrossCommands(t *testing.T) {
-	root, seen := newTestRoot(), map[string]*pflag.Flag{}
-	for _, command := range root.Commands() {
-		flags := ownFlags(command)
-		if command.Example == "" || flags.Lookup("output") == nil && command.Name() != "options" {
-			t.Errorf("%s lacks an example or -o", command.Name())
-		}
-		flags.VisitAll(func(f *pflag.Flag) {
+	a, seen := newTestApp(), map[string]cli.Flag{}
+	global := a.root.PersistentFlags()
+	for _, c := range a.commands {
+		everyday, hasOutput := 0, false
+		for _, f := range c.AllFlags() {
 			// cobra would let it shadow the kubeconfig flag without a word.
-			if root.PersistentFlags().Lookup(f.Name) != nil || f.Shorthand != "" && root.PersistentFlags().ShorthandLookup(f.Shorthand) != nil {
-				t.Errorf("--%s of %s collides with a global flag", f.Name, command.Name())
+			if global.Lookup(f.Name) != nil || f.Shorthand != "" && global.ShorthandLookup(f.Shorthand) != nil {
+				t.Errorf("--%s of %s collides with a global flag", f.Name, c.Name())
 			}
-			if other := seen[f.Name]; other != nil && (other.Shorthand != f.Shorthand || other.NoOptDefVal != f.NoOptDefVal) {
-				t.Errorf("--%s of %s has another shorthand elsewhere, or is a switch only there", f.Name, command.Name())
+			if other, ok := seen[f.Name]; ok && (other.Shorthand != f.Shorthand || other.NoOptDefVal != f.NoOptDefVal) {
+				t.Errorf("--%s of %s has another shorthand elsewhere, or is a switch only there", f.Name, c.Name())
 			}
-			seen[f.Name] = f
-		})
+			if f.Heading == cli.Everyday {
+				everyday++
+			}
+			seen[f.Name], hasOutput = f, hasOutput || f.Name == "output"
+		}
+		if c.Example == "" || !hasOutput || everyday < 1 || everyday > 8 {
+			t.Errorf("%s needs an example, -o, and from 1 to 8 everyday flags; it has %d", c.Name(), everyday)
+		}
+	}
+}
+
+func TestAnEmptyValueIsAnError(t *testing.T) {
+	t.Setenv("KUBECONFIG", os.DevNull)
+	for _, c := range newTestApp().commands {
+		names := []string{"kubeconfig", "context", "namespace", "client-key"}
+		for _, f := range c.AllFlags() {
+			if strings.HasPrefix(f.Value.Type(), "string") && !f.Has(cli.MayBeEmpty) {
+				names = append(names, f.Name)
+			}
+		}
+		for _, name := range names {
+			var out bytes.Buffer
+			streams := genericiooptions.IOStreams{Out: &out, ErrOut: &out}
+			code := Run(t.Context(), []string{"kubectl-secrets", c.Name(), "--" + name + "="}, streams)
+			if code != 2 || !strings.Contains(out.String(), "--"+name+" is empty") {
+				t.Errorf("%s --%s= exited %d: %s", c.Name(), name, code, &out)
+			}
+		}
 	}
 }
 
 func TestTheFlagReferenceIsCurrent(t *testing.T) {
 	const path = "../../docs/flags.md"
-	want := flagReference(newTestRoot())
+	want := flagReference(newTestApp().commands)
 	if *update {
 		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -56,27 +80,54 @@ func TestTheFlagReferenceIsCurrent(t *testing.T) {
 	}
 }
 
-func flagReference(root *cobra.Command) string {
-	var page strings.Builder
-	page.WriteString("# Flags\n\nGenerated from the commands by `go test ./pkg/cmd -update`. " +
-		"Every command also takes kubectl's kubeconfig flags and `-v`, which `kubectl secrets options` lists.\n")
-	for _, command := range root.Commands() {
-		if !ownFlags(command).HasFlags() {
-			continue
+// flagReference lists each flag once, under the commands that have it with the same meaning.
+func flagReference(commands []*cli.Command) string {
+	var lines []string
+	takenBy := map[string][]string{}
+	for _, c := range commands {
+		for _, f := range c.AllFlags() {
+			line := flagLine(f.Flag)
+			if takenBy[line] == nil {
+				lines = append(lines, line)
+			}
+			takenBy[line] = append(takenBy[line], c.Name())
 		}
-		fmt.Fprintf(&page, "\n## %s\n\n%s.\n\n```\n%s\n```\n\n| flag | default | meaning |\n|---|---|---|\n", command.Name(), command.Short, command.UseLine())
-		ownFlags(command).VisitAll(func(f *pflag.Flag) {
-			value, usage := pflag.UnquoteUsage(f)
-			name := strings.TrimSpace("--" + f.Name + " " + value)
-			if f.Shorthand != "" {
-				name = "-" + f.Shorthand + ", " + name
+	}
+	var page strings.Builder
+	page.WriteString("# Flags\n\n`kubectl secrets COMMAND --help` shows all of one command's flags. This page lists each " +
+		"command's own, and then those that [several share](#shared-flags). Every command also takes kubectl's " +
+		"kubeconfig flags and `-v`, which `kubectl secrets options` lists. An empty value is an error.\n\n" +
+		"The page is generated by `go test ./pkg/cmd -update`.\n")
+	section := func(heading string, names []string) {
+		for _, line := range lines {
+			if slices.Equal(takenBy[line], names) {
+				page.WriteString(heading + line)
+				heading = ""
 			}
-			defaultValue := strings.Trim(f.DefValue, "[]")
-			if defaultValue == "false" || defaultValue == "0" || defaultValue == "0s" {
-				defaultValue = ""
-			}
-			fmt.Fprintf(&page, "| `%s` | %s | %s |\n", name, defaultValue, strings.NewReplacer("|", `\|`, "*", `\*`, "$", `\$`).Replace(usage))
-		})
+		}
+	}
+	for _, c := range commands {
+		section("\n## "+c.Name()+"\n\n", []string{c.Name()})
+	}
+	page.WriteString("\n## Shared flags\n")
+	shown := map[string]bool{}
+	for _, line := range lines {
+		if heading := "\nFor " + words.List(takenBy[line]) + ":\n\n"; len(takenBy[line]) > 1 && !shown[heading] {
+			shown[heading] = true
+			section(heading, takenBy[line])
+		}
 	}
 	return page.String()
+}
+
+func flagLine(f *pflag.Flag) string {
+	value, usage := pflag.UnquoteUsage(f)
+	name := strings.TrimSpace("--" + f.Name + " " + value)
+	if f.Shorthand != "" {
+		name = "-" + f.Shorthand + ", " + name
+	}
+	if initial := strings.Trim(f.DefValue, "[]"); !slices.Contains([]string{"", "false", "0"}, initial) {
+		usage += " (default " + initial + ")"
+	}
+	return fmt.Sprintf("- `%s`: %s.\n", name, strings.NewReplacer("*", `\*`, "$", `\$`).Replace(usage))
 }

@@ -1,65 +1,71 @@
 package cmd
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/kubectl-secrets/kubectl-secrets/docs"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 )
 
-const (
-	groupRotation = "rotation"
-	groupChores   = "chores"
-	helpWidth     = 100
-)
+const helpWidth = 100
 
 // printUsage leads with the examples and the command's own flags. The kubeconfig flags,
 // which every kubectl user knows, are left to the options command.
-func printUsage(command *cobra.Command) error {
+func (a *app) printUsage(command *cobra.Command) error {
 	w := command.OutOrStdout()
 	if command.HasExample() {
 		fmt.Fprintf(w, "Examples:\n%s\n\n", command.Example)
 	}
-	if command.HasSubCommands() {
-		for _, group := range command.Groups() {
-			printCommands(w, command, group)
+	if command == a.root {
+		for _, group := range a.groups {
+			fmt.Fprintf(w, "%s:\n", group.title)
+			for _, c := range group.commands {
+				fmt.Fprintf(w, "  %-17s %s\n", c.Name(), c.Short)
+			}
+			fmt.Fprintln(w)
 		}
-		printCommands(w, command, &cobra.Group{Title: "Other:"})
-		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n\n", displayName)
-		fmt.Fprintf(w, "'%s help' lists the pages of the manual, such as '%[1]s help recovery'.\n", displayName)
+		fmt.Fprintf(w, "Usage:\n  %s COMMAND [flags]\n\n", cli.Name)
+		fmt.Fprintf(w, "'%s help' lists the pages of the manual, such as '%[1]s help recovery'.\n", cli.Name)
 	} else {
-		fmt.Fprintf(w, "Flags:\n%s\n", ownFlags(command).FlagUsagesWrapped(helpWidth))
+		for _, c := range a.commands {
+			if c.Name() == command.Name() {
+				printFlags(w, c)
+			}
+		}
 		fmt.Fprintf(w, "Usage:\n  %s\n\n", command.UseLine())
 	}
 	fmt.Fprintf(w, "Exit codes: 0 done, 1 findings or work left undone, 2 could not run, 130 interrupted.\n")
-	fmt.Fprintf(w, "'%s options' lists the kubeconfig flags (--context, -n, ...), which all commands take.\n", displayName)
+	fmt.Fprintf(w, "'%s options' lists the kubeconfig flags (--context, -n, ...), which all commands take.\n", cli.Name)
 	return nil
 }
 
-// ownFlags are in the order of their definition, which puts the important ones first.
-func ownFlags(command *cobra.Command) *pflag.FlagSet {
-	own := pflag.NewFlagSet(command.Name(), pflag.ContinueOnError)
-	own.SortFlags, command.Flags().SortFlags = false, false
-	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "help" && command.Root().PersistentFlags().Lookup(flag.Name) != flag {
-			own.AddFlag(flag)
+func printFlags(w io.Writer, c *cli.Command) {
+	headings, sets := []cli.Heading{cli.Everyday}, map[cli.Heading]*pflag.FlagSet{}
+	for _, flag := range c.AllFlags() {
+		if !slices.Contains(headings, flag.Heading) {
+			headings = append(headings, flag.Heading)
 		}
-	})
-	return own
-}
-
-func printCommands(w io.Writer, parent *cobra.Command, group *cobra.Group) {
-	fmt.Fprintln(w, group.Title)
-	for _, command := range parent.Commands() {
-		if command.GroupID == group.ID && command.IsAvailableCommand() {
-			fmt.Fprintf(w, "  %-17s %s\n", command.Name(), command.Short)
+		if sets[flag.Heading] == nil {
+			sets[flag.Heading] = &pflag.FlagSet{}
 		}
+		sets[flag.Heading].AddFlag(flag.Flag)
 	}
-	fmt.Fprintln(w)
+	for _, heading := range headings {
+		fmt.Fprintf(w, "%s:\n%s\n", heading, sets[heading].FlagUsagesWrapped(helpWidth))
+	}
 }
 
-func newOptionsCommand() *cobra.Command {
+func optionsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "options",
 		Short:             "List the flags that all commands take",
@@ -70,4 +76,76 @@ func newOptionsCommand() *cobra.Command {
 			fmt.Fprint(command.OutOrStdout(), command.Root().PersistentFlags().FlagUsagesWrapped(helpWidth))
 		},
 	}
+}
+
+func (a *app) helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND | TOPIC]",
+		Short:   "Show a command's flags, or a page of the manual",
+		Example: "  kubectl secrets help recovery",
+		Args:    cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completion(func(_ context.Context, env *cli.Env, _ string) []string {
+			if len(env.Args) > 0 {
+				return nil
+			}
+			names := manualTopics()
+			for _, c := range a.commands {
+				if !slices.Contains(names, c.Name()) {
+					names = append(names, c.Name())
+				}
+			}
+			return names
+		}),
+		RunE: func(help *cobra.Command, args []string) error {
+			a.parsed = true
+			if len(args) == 0 {
+				defer printTopics(help.OutOrStdout())
+				return a.root.Help()
+			}
+			return a.printHelp(args[0])
+		},
+	}
+}
+
+// printHelp gives both the flags and the page where a command and a topic share the name.
+func (a *app) printHelp(name string) error {
+	page, isTopic := manualPage(name)
+	command, _, err := a.root.Find([]string{name})
+	if err == nil && command != a.root {
+		if err := command.Help(); err != nil || !isTopic {
+			return err
+		}
+		page = "\n" + page
+	}
+	if !isTopic {
+		return problem.Failf("there is no command or topic %q", name).
+			Hintf("the topics are %s", strings.Join(manualTopics(), ", "))
+	}
+	_, err = io.WriteString(a.root.OutOrStdout(), page)
+	return err
+}
+
+func printTopics(w io.Writer) {
+	fmt.Fprintf(w, "\nThe manual, as '%s help TOPIC':\n", cli.Name)
+	for _, topic := range manualTopics() {
+		page, _ := manualPage(topic)
+		title, _, _ := strings.Cut(page, "\n")
+		fmt.Fprintf(w, "  %-20s %s\n", topic, strings.Trim(title, "# \r"))
+	}
+}
+
+func manualTopics() []string {
+	topics, _ := fs.Glob(docs.Pages, "*.md") // Only a bad pattern is an error.
+	for i := range topics {
+		topics[i] = strings.TrimSuffix(topics[i], ".md")
+	}
+	return topics
+}
+
+var pageLink = regexp.MustCompile(`\[([^\]]+)\]\(([a-z0-9-]+)\.md(#[^)]*)?\)`)
+
+// manualPage returns the Markdown, with each link to another page as the command that shows it.
+func manualPage(topic string) (string, bool) {
+	page, err := docs.Pages.ReadFile(topic + ".md")
+	return pageLink.ReplaceAllString(string(page), "$1 ("+cli.Name+" help $2)"), err == nil
 }

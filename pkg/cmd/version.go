@@ -2,10 +2,11 @@ package cmd
 
 import (
 	"cmp"
+	"context"
 	"runtime"
 	"runtime/debug"
 
-	"github.com/spf13/cobra"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 )
 
 // version is stamped in by a release build.
@@ -29,21 +30,20 @@ func currentVersion() versionInfo {
 	}
 }
 
-func newVersionCommand(a *app) *cobra.Command {
-	var output outputFormat
-	command := &cobra.Command{
-		Use:               "version",
-		Short:             "Print the plugin's version",
-		Example:           "  kubectl secrets version -o json",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(*cobra.Command, []string) error {
-			return show(a, output, currentVersion(), func(v versionInfo) error {
-				a.console.Linef("%s %s (%s, %s)", displayName, v.Version, v.GoVersion, v.Platform)
-				return nil
-			})
-		},
+func versionCommand() *cli.Command {
+	c := &cli.Command{
+		Use:     "version",
+		Short:   "Print the plugin's version",
+		Example: "  kubectl secrets version -o json",
+		Job:     currentVersion(),
 	}
-	addOutputFlag(command, &output)
-	return command
+	c.OutputFlag(cli.Everyday)
+	return c
+}
+
+func (v versionInfo) Plan(_ context.Context, env *cli.Env) (cli.Plan, error) {
+	return cli.Plan{Result: cli.Result{Value: v, Print: func() error {
+		env.Linef("%s %s (%s, %s)", cli.Name, v.Version, v.GoVersion, v.Platform)
+		return nil
+	}}}, nil
 }

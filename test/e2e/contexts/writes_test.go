@@ -66,7 +66,7 @@ func (c clusters) testCanary() {
 		c.t.Errorf("prod-b ended with %q", list[1].Error)
 	}
 	c.wantTokens("aaaaaa", "bbbbbb")
-	c.prune(refusing, "--contexts=prod-b,canary", "--yes").Exits(1, "prod-b: On https://", "run the same command with --contexts canary in place of")
+	c.prune(refusing, "--contexts=prod-b,canary", "--yes").Exits(1, "prod-b: On https://", "prune-orphans --contexts canary --namespace kube-system")
 	c.wantTokens("aaaaaa")
 }
 

@@ -178,7 +178,7 @@ func TestEnableAndDisable(t *testing.T) {
 		}
 		return c.crossRead(t.Context())
 	})
-	c.runWithoutConfig("status", "--check").Exits(1, "Encryption Status: Disabled", "kubectl secrets enable")
+	c.runWithoutConfig("status", "--check").Exits(1, "Encryption: off", "kubectl secrets enable")
 	c.run("enable", "--dry-run").Exits(0, "Would go through 20 secrets")
 	c.run("status").Exits(2, "does not exist")
 

@@ -39,7 +39,7 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	c.as("kubectl-secrets-rotate")
 	reload := c.reloadFlag()
 
-	c.run("status").Exits(0, "Encryption Status: Enabled", "Current Rotation Stage: start", "All hashes match", "kubectl secrets prepare")
+	c.run("status").Exits(0, "Encryption: on", "Rotation: none is under way", "all have the same config", "kubectl secrets rotate-keys")
 	c.refused(words("rotate"), "stage start", "kubectl secrets prepare")
 	c.run("rotate-keys", "--dry-run").Exits(0, "Would change the config: add key-", "Would go through 1000 secrets", "retire old (aescbc)")
 	equal(t, "the config after a dry run", c.config(), original)

@@ -169,7 +169,7 @@ func TestAdviceIsSafeAndWorksAsPasted(t *testing.T) {
 	s.expose("a", "old", host, s.serve(renewed.TLS(intermediate)))
 	s.expose("b", "new", host, s.serve(old.TLS(intermediate)))
 	ca, want := s.file(root.CertPEM()), "kubectl secrets sync-cert old -n "+s.namespace+" --from "+s.namespace+"/new"
-	s.run("old", "--check", "--context=test", "--ca-file", ca).Exits(1, want+" --ca-file="+ca+" --context=test").Lacks("--from " + s.namespace + "/old")
+	s.run("old", "--check", "--context=test", "--ca-file", ca).Exits(1, want+" --context test --ca-file "+ca).Lacks("--from " + s.namespace + "/old")
 	s.run("new", "--check").Exits(1, want+"\n")
 	harness.Run(t, s.plane.Kubeconfig, strings.Fields(want)[2:]...).Exits(0, "Verified.")
 }
