@@ -2,6 +2,7 @@ package term
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"sync"
@@ -13,6 +14,8 @@ import (
 
 const (
 	barWidth = 20
+	// On a narrower terminal, or one that does not tell its width, progress is in plain lines.
+	leastWidth = 10
 
 	// Off a terminal, the least time between lines for a new activity, a new count, and no news.
 	// Work that ends within the first leaves no line.
@@ -76,7 +79,7 @@ func (c *Console) EndProgress() {
 func (c *Console) startProgress(activity string) *progress {
 	p := &progress{position: position{activity: activity}, started: time.Now(), stop: make(chan struct{})}
 	p.terminal = terminalFile(c.ErrOut)
-	if p.terminal != nil && os.Getenv("TERM") != "dumb" {
+	if p.terminal != nil && os.Getenv("TERM") != "dumb" && p.width() >= leastWidth {
 		p.show()
 		return p
 	}
@@ -97,7 +100,7 @@ func (c *Console) logProgress(p *progress) {
 		c.mu.Lock()
 		if c.progress == p && p.isDue(last, time.Since(lastAt)) {
 			last, lastAt = p.position, time.Now()
-			fmt.Fprintln(c.ErrOut, Escape(p.text(false)))
+			fmt.Fprintln(c.ErrOut, p.text(math.MaxInt, false))
 		}
 		c.mu.Unlock()
 	}
@@ -110,14 +113,19 @@ func (p *progress) show() {
 	}
 	p.spinner = spinner.New(spinner.CharSets[14], 100*time.Millisecond,
 		spinner.WithWriterFile(p.terminal), spinner.WithHiddenCursor(false), spinner.WithColor("reset"))
-	p.spinner.PreUpdate = func(s *spinner.Spinner) {
-		line := []rune(" " + Escape(p.text(true)))
-		if width, _, err := term.GetSize(int(p.terminal.Fd())); err == nil && width > 2 && len(line) > width-2 {
-			line = line[:width-2]
-		}
-		s.Suffix = string(line)
-	}
+	// The library erases a line above for each frame that is longer in bytes than the terminal is
+	// wide. Its carriage return and its glyph take four of them.
+	p.spinner.PreUpdate = func(s *spinner.Spinner) { s.Suffix = " " + p.text(p.width()-5, true) }
 	p.spinner.Start()
+}
+
+// width is that of the terminal, or of standard input if that is less: the library measures there.
+func (p *progress) width() int {
+	width, _, _ := term.GetSize(int(p.terminal.Fd())) // An error gives 0.
+	if input, _, err := term.GetSize(int(os.Stdin.Fd())); err == nil {
+		return min(width, input)
+	}
+	return width
 }
 
 func (p *progress) hide() {
@@ -126,24 +134,35 @@ func (p *progress) hide() {
 	}
 }
 
-func (p *progress) text(withBar bool) string {
+func (p *progress) text(room int, withBar bool) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return progressText(p.activity, p.done, p.total, time.Since(p.started), withBar)
+	return p.describe(time.Since(p.started), room, withBar)
 }
 
-func progressText(activity string, done, total int, elapsed time.Duration, withBar bool) string {
-	if done == 0 {
-		return fmt.Sprintf("%s (%s)", activity, elapsed.Round(time.Second))
+// describe takes at most room bytes. The bar goes first, then the end of the activity, then the figures.
+func (now position) describe(elapsed time.Duration, room int, withBar bool) string {
+	activity, figures := Escape(now.activity), fmt.Sprintf(" (%s)", elapsed.Round(time.Second))
+	rate := float64(now.done) / max(elapsed.Seconds(), 0.001)
+	switch {
+	case now.done == 0:
+	case now.total < now.done:
+		figures = fmt.Sprintf(" %d, %.0f/s", now.done, rate)
+	default:
+		left := time.Duration(float64(now.total-now.done) / rate * float64(time.Second))
+		figures = fmt.Sprintf(" %d/%d, %.0f/s, %s left", now.done, now.total, rate, left.Round(time.Second))
+		filled := barWidth * now.done / now.total
+		bar := " [" + strings.Repeat("=", filled) + strings.Repeat(" ", barWidth-filled) + "]"
+		if withBar && len(activity+bar+figures) <= room {
+			figures = bar + figures
+		}
 	}
-	rate := float64(done) / max(elapsed.Seconds(), 0.001)
-	if total < done {
-		return fmt.Sprintf("%s %d, %.0f/s", activity, done, rate)
+	return shorten(shorten(activity, max(room-len(figures), room/2))+figures, room)
+}
+
+func shorten(text string, room int) string {
+	if len(text) <= room {
+		return text
 	}
-	if withBar {
-		filled := barWidth * done / total
-		activity += " [" + strings.Repeat("=", filled) + strings.Repeat(" ", barWidth-filled) + "]"
-	}
-	left := time.Duration(float64(total-done) / rate * float64(time.Second))
-	return fmt.Sprintf("%s %d/%d, %.0f/s, %s left", activity, done, total, rate, left.Round(time.Second))
+	return strings.ToValidUTF8(text[:max(room-3, 0)], "") + "..."
 }

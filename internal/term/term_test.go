@@ -36,16 +36,18 @@ func TestTableAlignsAndEscapes(t *testing.T) {
 
 func TestProgressText(t *testing.T) {
 	for _, c := range []struct {
-		done, total int
-		bar         bool
-		want        string
+		done, total, room int
+		bar               bool
+		want              string
 	}{
-		{0, 0, true, "Work (2s)"},
-		{50, 0, true, "Work 50, 25/s"},
-		{50, 200, false, "Work 50/200, 25/s, 6s left"},
-		{50, 200, true, "Work [=====               ] 50/200, 25/s, 6s left"},
+		{0, 0, 80, true, "Work (2s)"},
+		{50, 0, 80, true, "Work 50, 25/s"},
+		{50, 200, 80, false, "Work 50/200, 25/s, 6s left"},
+		{50, 200, 80, true, "Work [=====               ] 50/200, 25/s, 6s left"},
+		{50, 200, 40, true, "Work 50/200, 25/s, 6s left"},
+		{50, 200, 15, true, "Work 50/200,..."},
 	} {
-		if got := progressText("Work", c.done, c.total, 2*time.Second, c.bar); got != c.want {
+		if got := (position{"Work", c.done, c.total}).describe(2*time.Second, c.room, c.bar); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}

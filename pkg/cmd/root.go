@@ -72,8 +72,11 @@ func Run(ctx context.Context, argv []string, streams genericiooptions.IOStreams)
 	a.env.EndProgress()
 	code := cli.ExitCodeOf(ctx, err)
 	switch {
-	case code == cli.Interrupted:
+	case code == cli.Interrupted && cli.IsOnlyInterrupt(err):
 		a.env.Notef("Interrupted. It is safe to run the same command again.")
+	case code == cli.Interrupted:
+		a.env.Notef("Interrupted.")
+		a.env.PrintError(err)
 	case err == nil || errors.Is(err, code):
 	case a.parsed:
 		a.env.PrintError(err)

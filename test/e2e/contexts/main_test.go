@@ -34,6 +34,8 @@ func TestManyClusters(t *testing.T) {
 		{"status", clusters.testStatus},
 		{"checks", clusters.testChecks},
 		{"refusals", clusters.testRefusals},
+		{"reencrypt", clusters.testReencrypt},
+		{"pasted advice reaches the same cluster", clusters.testPastedAdvice},
 		{"nothing changes without every plan and consent", clusters.testConsent},
 		{"writes stop at the first failure", clusters.testCanary},
 		{"only the plan that was shown is carried out", clusters.testPlanIsBinding},

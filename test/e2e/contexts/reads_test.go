@@ -26,7 +26,7 @@ func (c clusters) testStatus() {
 	if !regexp.MustCompile(`^CONTEXT .*\nprod-a +ok .*key-a.*\ndead +could not run .*\n\n== dead\nerror: `).MatchString(result.Stdout) {
 		c.t.Errorf("want a row for each, then the detail for the dead one: %s", result)
 	}
-	c.run(nil, "status", "--check", "--contexts", "*-b").Exits(1, "enable --context prod-b").Lacks("--contexts")
+	c.run(nil, "status", "--check", "--contexts", "*-b").Exits(1, "enable --encryption-config PATH --context prod-b").Lacks("--contexts")
 	c.run(nil, "status", "--context=prod-a", "-o=json").Exits(0).Lacks(`"clusters"`)
 }
 

@@ -80,3 +80,38 @@ func (c clusters) testPlanIsBinding() {
 	}
 	c.wantTokens("cccccc")
 }
+
+func (c clusters) testReencrypt() {
+	type report struct {
+		DryRun, Verified bool
+		Total            int
+	}
+	harness.Must(c.t, c.a.SeedSecrets(c.t.Context(), 1, 3))
+	versions := func() string {
+		return harness.Kubectl(c.t, c.a, "", "get", "secrets", "-A", "-o=jsonpath={..resourceVersion}").Stdout
+	}
+	both, before := map[string]string{"prod-b": c.a.Kubeconfig}, versions()
+	c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all").Exits(2, "Would go through", "pass --yes")
+	if versions() != before {
+		c.t.Fatal("Secrets were written without consent")
+	}
+	result := c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all", "--strict", "--yes", "-o=json").Exits(0)
+	if r := entries[report](c.t, result, "prod-a=0")[0].Result; r.DryRun || !r.Verified || r.Total < 2 || versions() == before {
+		c.t.Errorf("want one verified rewrite for the two contexts of one cluster: %s", result)
+	}
+	c.run(nil, "reencrypt", "--context=prod-a", "--read-back=false").Exits(0)
+	c.run(nil, "reencrypt", "--context=prod-a", "--read-back=false", "--strict").Exits(1, "not verified")
+}
+
+// The kubeconfig has no current context, so a command that lost --context would reach no cluster.
+func (c clusters) testPastedAdvice() {
+	config := c.a.Servers[0].EncryptionConfigPath
+	advised := c.run(nil, "reencrypt", "--context=prod-a", "-n=default", "--qps=50").Exits(0, "To see what is left")
+	_, line, _ := strings.Cut(advised.Stdout, ": kubectl secrets ")
+	c.run(nil, strings.Fields(line)...).Exits(0, "key-a")
+
+	advised = c.run(nil, "status", "--context=prod-a", "--encryption-config", config).Exits(0, "Next: to rotate the key")
+	_, line, _ = strings.Cut(advised.Stdout, ": kubectl secrets ")
+	c.run(nil, append(strings.Fields(line), "--dry-run")...).
+		Exits(0, "1. Would change the config: add", "3. Would go through", "4. Would change the config: retire key-a")
+}

@@ -48,6 +48,13 @@ func ExitCodeOf(ctx context.Context, err error) ExitCode {
 	return CouldNotRun
 }
 
+// IsOnlyInterrupt reports whether the error of an interrupted job has nothing more to tell. One
+// with advice does: the job may have left something that needs mending.
+func IsOnlyInterrupt(err error) bool {
+	_, isCode := errors.AsType[ExitCode](err)
+	return isCode || problem.AdviceOf(err) == nil
+}
+
 // Show prints a result in the chosen format.
 func (e *Env) Show(result *Result) error {
 	e.EndProgress()

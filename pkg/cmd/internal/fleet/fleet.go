@@ -145,7 +145,7 @@ func (f *fleet) plan(ctx context.Context, c *cluster) {
 func (c *cluster) finish(ctx context.Context, err error) {
 	err = c.env.Finish(&c.plan.Result, err)
 	c.record(ctx, err)
-	if c.Error != "" && c.ExitCode != cli.Interrupted {
+	if c.Error != "" && (c.ExitCode != cli.Interrupted || !cli.IsOnlyInterrupt(err)) {
 		c.env.PrintError(err)
 	}
 }

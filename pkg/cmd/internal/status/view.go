@@ -63,7 +63,9 @@ func (v view) printState() {
 		v.env.Linef("Server Encryption Hashes: %s", threeWay(v.ServersAgree, "All hashes match", "Servers differ", "Unknown"))
 	} else {
 		v.env.Linef("Encryption: %s", threeWay(v.Enabled, "on", "off", "unknown"))
-		v.env.Linef("Rotation: %s", Rotation(v.Stage))
+		if v.Stage != encrypt.StageUnknown || v.Enabled == nil || *v.Enabled {
+			v.env.Linef("Rotation: %s", Rotation(v.Stage))
+		}
 		v.env.Linef("API servers: %s", threeWay(v.ServersAgree, agreement(v.Servers), "they differ", "not all are known"))
 	}
 	for _, line := range [][2]string{
