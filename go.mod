@@ -151,8 +151,3 @@ require (
 	sigs.k8s.io/randfill v1.0.0 // indirect
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
 )
-
-tool (
-	go.etcd.io/etcd/etcdutl/v3
-	go.etcd.io/etcd/server/v3
-)

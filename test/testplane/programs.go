@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/rogpeppe/go-internal/lockedfile"
 )
@@ -65,8 +66,8 @@ func Conda(ctx context.Context, packages ...string) (string, error) {
 	return filepath.Join(prefix, "bin"), err
 }
 
-// Etcd returns the path of etcd. It is built from the release in go.mod, because an API
-// server keeps its lists off the watch cache on the etcd 3.4.16 that conda-forge has.
+// Etcd returns the path of etcd. It is built from the release in test/tools/go.mod, because an
+// API server keeps its lists off the watch cache on the etcd 3.4.16 that conda-forge has.
 func Etcd(ctx context.Context) (string, error) {
 	return goTool(ctx, "etcd", "go.etcd.io/etcd/server/v3")
 }
@@ -76,17 +77,33 @@ func Etcdutl(ctx context.Context) (string, error) {
 	return goTool(ctx, "etcdutl", "go.etcd.io/etcd/etcdutl/v3")
 }
 
-// goTool builds a module that go.mod lists as a tool, once for each version.
+// builtTools has the path of each program that goTool has returned. Asking go again is slow.
+var builtTools sync.Map
+
+// goTool builds a module that test/tools/go.mod lists as a tool, once for each version.
 func goTool(ctx context.Context, name, module string) (string, error) {
-	version, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f={{.Version}}", module))
+	if path, built := builtTools.Load(name); built {
+		return path.(string), nil
+	}
+	goMod, err := output(exec.CommandContext(ctx, "go", "env", "GOMOD"))
+	if err != nil {
+		return "", err
+	}
+	tools := filepath.Join(filepath.Dir(goMod), "test", "tools")
+	version, err := output(exec.CommandContext(ctx, "go", "list", "-C", tools, "-m", "-f={{.Version}}", module))
 	if err != nil {
 		return "", err
 	}
 	dir, err := Cached(name+"-"+version, func(dir string) error {
-		_, err := output(exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", filepath.Join(dir, name), module))
+		path := filepath.Join(dir, name)
+		_, err := output(exec.CommandContext(ctx, "go", "build", "-C", tools, "-ldflags=-s -w", "-o", path, module))
 		return err
 	})
-	return filepath.Join(dir, name), err
+	if err != nil {
+		return "", err
+	}
+	builtTools.Store(name, filepath.Join(dir, name))
+	return filepath.Join(dir, name), nil
 }
 
 // Cached returns a folder in the user's cache. Unless an earlier call in any process
