@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -47,6 +48,8 @@ func (p *Plane) startEtcd(ctx context.Context) error {
 	return p.runEtcd(ctx)
 }
 
+func (p *Plane) etcdSocket() string { return "unix://" + p.path("etcd.sock") }
+
 // etcdMemberFlags are taken by both etcd and etcdutl.
 func (p *Plane) etcdMemberFlags() []string {
 	return []string{"--data-dir=" + p.path("etcd"), "--initial-advertise-peer-urls=" + p.etcdPeerURL, "--initial-cluster=default=" + p.etcdPeerURL}
@@ -57,11 +60,16 @@ func (p *Plane) runEtcd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	command := exec.CommandContext(context.WithoutCancel(ctx), program, slices.Concat(p.etcdMemberFlags(), []string{
-		"--listen-client-urls=" + p.EtcdURL, "--advertise-client-urls=" + p.EtcdURL, "--listen-peer-urls=" + p.etcdPeerURL,
+	listen := p.EtcdURL
+	if p.options.Quick {
+		listen += "," + p.etcdSocket()
+	}
+	command := p.serverCommand(ctx, slices.Concat([]string{
+		program, "--listen-client-urls=" + listen, "--advertise-client-urls=" + p.EtcdURL,
+		"--listen-peer-urls=" + p.etcdPeerURL, "--unsafe-no-fsync=" + strconv.FormatBool(p.options.Quick),
 		"--cert-file=" + p.Credentials.Cert, "--key-file=" + p.Credentials.Key,
 		"--client-cert-auth", "--trusted-ca-file=" + p.Credentials.CA,
-	}, p.options.EtcdFlags)...)
+	}, p.etcdMemberFlags(), p.options.EtcdFlags)...)
 	p.etcd, err = StartProcess(command, p.path("etcd.log"))
 	if err != nil {
 		return err

@@ -3,10 +3,12 @@ package testplane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -16,6 +18,7 @@ var cachedRead = regexp.MustCompile(`(?m)^apiserver_watch_cache_consistent_read_
 func TestListsComeFromTheWatchCacheAndSnapshotsRestore(t *testing.T) {
 	for _, version := range []string{DefaultVersion, OldVersion} {
 		t.Run(version, func(t *testing.T) {
+			t.Parallel()
 			ctx := t.Context()
 			must := func(err error) {
 				t.Helper()
@@ -23,10 +26,11 @@ func TestListsComeFromTheWatchCacheAndSnapshotsRestore(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			p, err := Start(ctx, Options{Version: version, EncryptionConfig: EncryptionConfig("old")})
+			p, err := Start(ctx, Options{Quick: true, Version: version, EncryptionConfig: EncryptionConfig("old")})
 			must(err)
 			defer func() { must(p.Stop()) }()
-			must(p.SeedSecrets(ctx, 0, 3))
+			must(p.SeedSecrets(ctx, 0, 2))
+			must(p.StoreSecrets(ctx, "old", 2, 3))
 			must(p.etcd.WaitUntil(ctx, startTimeout, func(ctx context.Context) error {
 				if _, err := p.Client.CoreV1().Secrets("").List(ctx, metav1.ListOptions{}); err != nil {
 					return err
@@ -37,6 +41,8 @@ func TestListsComeFromTheWatchCacheAndSnapshotsRestore(t *testing.T) {
 				}
 				return err
 			}))
+
+			must(storedSecretsAreTheServers(ctx, p))
 
 			snapshot, err := p.Snapshot(ctx)
 			must(err)
@@ -49,4 +55,20 @@ func TestListsComeFromTheWatchCacheAndSnapshotsRestore(t *testing.T) {
 			}
 		})
 	}
+}
+
+// storedSecretsAreTheServers holds StoreSecrets and OpenSecrets to what a real server reads and writes.
+func storedSecretsAreTheServers(ctx context.Context, p *Plane) error {
+	listed, err := p.ListSecrets(ctx)
+	if err != nil {
+		return err
+	}
+	opened, err := p.OpenSecrets(ctx, EncryptionConfig("new", "old"))
+	if err != nil || len(opened) != 3 || !equality.Semantic.DeepEqual(opened, listed) {
+		return errors.Join(err, fmt.Errorf("opened %v, but the server lists %v", opened, listed))
+	}
+	if _, err := p.OpenSecrets(ctx, EncryptionConfig("new")); err == nil {
+		return errors.New("the Secrets were opened without their key")
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -33,6 +34,9 @@ type Options struct {
 	AutomaticReload bool
 	ServerFlags     []string
 	EtcdFlags       []string
+	// Quick halves the work of a start, for tests. etcd does not wait for the disk, the API servers reach it
+	// through a socket and not by over a hundred TLS handshakes, and both collect garbage less often.
+	Quick bool
 }
 
 // Plane is a running control plane. Its clients are cluster-admin, on the first server.
@@ -97,6 +101,14 @@ func (p *Plane) Stop() error {
 }
 
 func (p *Plane) path(name string) string { return filepath.Join(p.Dir, name) }
+
+func (p *Plane) serverCommand(ctx context.Context, argv ...string) *exec.Cmd {
+	command := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+	if p.options.Quick {
+		command.Env = append(os.Environ(), "GOGC=400")
+	}
+	return command
+}
 
 func (p *Plane) writeCredentials(context.Context) error {
 	hosts := []string{"localhost", "kubernetes.default.svc", "127.0.0.1"}

@@ -47,6 +47,21 @@ const seedNamespaces = 10
 
 // SeedSecrets creates the Secrets numbered from first up to end, each with 1 KiB of random data.
 func (p *Plane) SeedSecrets(ctx context.Context, first, end int) error {
+	return p.seed(ctx, first, end, func(ctx context.Context, secret *corev1.Secret) error {
+		_, err := p.Client.CoreV1().Secrets(secret.Namespace).Create(ctx, secret, metav1.CreateOptions{})
+		return err
+	})
+}
+
+// StoreSecrets is SeedSecrets straight into etcd, under any aescbc key of EncryptionConfig or as
+// Plaintext. It saves starting a server with one config, only to restart it with the next.
+func (p *Plane) StoreSecrets(ctx context.Context, key string, first, end int) error {
+	return p.seed(ctx, first, end, func(ctx context.Context, secret *corev1.Secret) error {
+		return p.StoreSecret(ctx, key, secret)
+	})
+}
+
+func (p *Plane) seed(ctx context.Context, first, end int, create func(context.Context, *corev1.Secret) error) error {
 	namespaces := make([]string, seedNamespaces)
 	for i := range namespaces {
 		namespaces[i], _ = SecretName(i)
@@ -55,11 +70,10 @@ func (p *Plane) SeedSecrets(ctx context.Context, first, end int) error {
 		return err
 	}
 	return Each(ctx, end-first, func(ctx context.Context, i int) error {
-		namespace, name := SecretName(first + i)
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"value": make([]byte, 1024)}}
+		secret := &corev1.Secret{Data: map[string][]byte{"value": make([]byte, 1024)}}
+		secret.Namespace, secret.Name = SecretName(first + i)
 		rand.Read(secret.Data["value"])
-		_, err := p.Client.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
-		return err
+		return create(ctx, secret)
 	})
 }
 

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,6 +32,11 @@ type Server struct {
 	mu      sync.Mutex
 	process *Process
 }
+
+var starts atomic.Int64
+
+// Starts returns how often this process has started an API server, which is most of what tests cost.
+func Starts() int64 { return starts.Load() }
 
 func serverIP(index int) string { return "127.0.0." + strconv.Itoa(index+1) }
 
@@ -102,8 +107,8 @@ func (s *Server) Restart(ctx context.Context) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.process.Kill()
-	argv, started := s.commandLine(), time.Now()
-	command := exec.CommandContext(context.WithoutCancel(ctx), argv[0], argv[1:]...)
+	command, started := s.plane.serverCommand(ctx, s.commandLine()...), time.Now()
+	starts.Add(1)
 	s.process, err = StartProcess(command, filepath.Join(s.plane.Dir, "apiserver-"+s.IP+".log"))
 	if err != nil {
 		return err
@@ -148,8 +153,6 @@ func (s *Server) commandLine() []string {
 		// The reconciler refuses to publish a loopback address.
 		"--endpoint-reconciler-type=none",
 		"--tls-cert-file="+p.Credentials.Cert, "--tls-private-key-file="+p.Credentials.Key,
-		"--etcd-servers="+p.EtcdURL, "--etcd-cafile="+p.Credentials.CA,
-		"--etcd-certfile="+p.Credentials.Cert, "--etcd-keyfile="+p.Credentials.Key,
 		"--token-auth-file="+p.path("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+p.Credentials.Cert, "--service-account-signing-key-file="+p.Credentials.Key,
@@ -157,6 +160,12 @@ func (s *Server) commandLine() []string {
 		"--disable-admission-plugins=ServiceAccount",
 		"--service-cluster-ip-range=10.0.0.0/16", "--allow-privileged",
 	)
+	if p.options.Quick {
+		argv = append(argv, "--etcd-servers="+p.etcdSocket())
+	} else {
+		argv = append(argv, "--etcd-servers="+p.EtcdURL, "--etcd-cafile="+p.Credentials.CA,
+			"--etcd-certfile="+p.Credentials.Cert, "--etcd-keyfile="+p.Credentials.Key)
+	}
 	if _, err := os.Stat(s.EncryptionConfigPath); err == nil {
 		argv = append(argv, "--encryption-provider-config="+s.EncryptionConfigPath,
 			"--encryption-provider-config-automatic-reload="+strconv.FormatBool(p.options.AutomaticReload))

@@ -3,6 +3,7 @@ package harness
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -31,31 +32,42 @@ func Plane(t testing.TB, options testplane.Options) *testplane.Plane {
 	return plane
 }
 
-// start spares etcd the wait for the disk: no test cuts the power.
 func start(ctx context.Context, options testplane.Options) (*testplane.Plane, error) {
-	options.EtcdFlags = append([]string{"--unsafe-no-fsync"}, options.EtcdFlags...)
+	options.Quick = true
 	return testplane.Start(ctx, options)
 }
 
-var shared struct {
-	once  sync.Once
-	plane *testplane.Plane
-	err   error
-}
+var shared = struct {
+	sync.Mutex
+	planes map[string]*testplane.Plane
+}{planes: map[string]*testplane.Plane{}}
 
 // SharedPlane returns one plain control plane for all of a package's tests.
 func SharedPlane(t testing.TB) *testplane.Plane {
 	t.Helper()
-	shared.once.Do(func() { shared.plane, shared.err = start(context.Background(), testplane.Options{}) })
-	Must(t, shared.err)
-	return shared.plane
+	return SharedPlaneWith(t, testplane.Options{})
 }
 
-func stopShared() error {
-	if shared.plane == nil {
-		return nil
+// SharedPlaneWith returns one control plane for all of a package's tests that give the same options.
+// They must neither restart it nor change its config.
+func SharedPlaneWith(t testing.TB, options testplane.Options) *testplane.Plane {
+	t.Helper()
+	shared.Lock()
+	defer shared.Unlock()
+	key := fmt.Sprint(options)
+	if shared.planes[key] == nil {
+		plane, err := start(context.Background(), options)
+		Must(t, err)
+		shared.planes[key] = plane
 	}
-	return shared.plane.Stop()
+	return shared.planes[key]
+}
+
+func stopShared() (err error) {
+	for _, plane := range shared.planes {
+		err = errors.Join(err, plane.Stop())
+	}
+	return err
 }
 
 // Kubectl runs the real kubectl as cluster-admin and demands success.

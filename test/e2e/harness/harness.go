@@ -15,6 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/lockedfile"
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
 // Set by Main.
@@ -32,6 +34,9 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	code := m.Run()
+	if testing.Verbose() {
+		fmt.Println("API server starts:", testplane.Starts())
+	}
 	if err := stopShared(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
