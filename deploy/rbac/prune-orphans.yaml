@@ -9,7 +9,7 @@ rules:
   - apiGroups: ["*"]
     resources: ["*"]
     verbs: [list]
-  # get is for rules that read a value, and for the backup; patch is for expiries and marks.
+  # get is for the backup; patch is for expiries and marks.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, patch, delete]
@@ -23,6 +23,3 @@ rules:
   - apiGroups: ["*"]
     resources: ["*"]
     verbs: [list]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]

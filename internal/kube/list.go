@@ -15,14 +15,16 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-const defaultPageSize = 500
+// DefaultPageSize is kubectl's.
+const DefaultPageSize = 500
 
 // Scope narrows a list. The zero value is the whole cluster.
 type Scope struct {
 	Namespace string
 	Fields    fields.Selector
 	Labels    string
-	PageSize  int64
+	// PageSize, if negative, turns paging off.
+	PageSize int64
 }
 
 // Named is the scope of one object. Listing it takes no further permission, as a get would.
@@ -83,7 +85,7 @@ func EachMetadata(ctx context.Context, c *Clients, resource schema.GroupVersionR
 // eachPage follows continue tokens, so all pages show one moment. No resourceVersion is
 // given, so that moment is the present, never what a cache remembers.
 func eachPage(resource schema.GroupVersionResource, scope Scope, page func(metav1.ListOptions) (next string, err error)) error {
-	options := metav1.ListOptions{LabelSelector: scope.Labels, Limit: cmp.Or(scope.PageSize, defaultPageSize)}
+	options := metav1.ListOptions{LabelSelector: scope.Labels, Limit: max(cmp.Or(scope.PageSize, DefaultPageSize), 0)}
 	if scope.Fields != nil {
 		options.FieldSelector = scope.Fields.String()
 	}

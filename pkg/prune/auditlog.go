@@ -3,6 +3,7 @@ package prune
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -36,12 +37,17 @@ type BulkReader struct {
 	Namespaces    []string `json:"namespaces,omitempty"`
 }
 
-func (p policy) readAuditLogs(ctx context.Context) (*audit.Log, error) {
+func (p *policy) readAuditLogs(ctx context.Context) (*audit.Log, error) {
 	log := audit.NewLog()
 	for i, file := range p.AuditLogs {
 		p.Progress("Reading audit logs", i, len(p.AuditLogs))
 		before := log.Events
-		if err := log.Add(ctx, file.Name, file.Events); err != nil {
+		err := log.Add(ctx, file.Name, file.Events)
+		if errors.Is(err, audit.ErrNotAnEvent) {
+			return nil, problem.Failf("--audit-log %s: %w", file.Name, err).
+				Then("the manual shows how to unwrap the logs of EKS and AKS", problem.Help("prune-orphans"))
+		}
+		if err != nil {
 			return nil, problem.Failf("--audit-log %s: %w", file.Name, err)
 		}
 		// A command that failed at the head of a pipe looks just like this.
@@ -68,8 +74,10 @@ func (p *Plan) summarizeAuditLog() {
 		}
 		p.Audit.BulkReaders = append(p.Audit.BulkReaders, reader)
 	}
-	if log.SecretReads == 0 {
-		p.Warnings = append(p.Warnings, "the audit log shows no read of any Secret; check that the audit policy records get, list and watch on secrets")
+	if len(log.WithoutGets) > 0 {
+		p.Warnings = append(p.Warnings, "no get of any Secret shows in "+strings.Join(log.WithoutGets, ", ")+
+			", so it cannot show that a Secret is unread. Check that the audit policy records get, list and watch on "+
+			"secrets. On AKS, use the category kube-audit: kube-audit-admin leaves them out")
 	}
 	if len(log.CutShort) > 0 {
 		p.Warnings = append(p.Warnings, "the last event is incomplete, and was left out, in "+strings.Join(log.CutShort, ", "))

@@ -80,7 +80,7 @@ func (p *Plan) streamDeletions(ctx context.Context, stream io.Writer) error {
 	// A Secret of 1 MiB takes several times that on its way through.
 	const heldAtOnce = 4
 	held := make(chan struct{}, heldAtOnce)
-	err := p.each(ctx, "Backing up", p.pending(Delete), func(i int) error {
+	err := each(ctx, p.policy.Progress, "Backing up", p.pending(Delete), func(i int) error {
 		held <- struct{}{}
 		defer func() { <-held }()
 		planned := p.secret(i)

@@ -50,7 +50,7 @@ func (j judge) optOut(s *inventory.Secret) string {
 }
 
 // idleKeeps warns of the keeps that protect nothing, which is how a typing mistake shows.
-func (p policy) idleKeeps(cluster *inventory.Set) (warnings []string) {
+func (p *policy) idleKeeps(cluster *inventory.Set) (warnings []string) {
 	for _, k := range p.keeps {
 		if !slices.ContainsFunc(cluster.All, k.fits) {
 			warnings = append(warnings, k.description+" matches no Secret in the cluster")

@@ -1,5 +1,5 @@
-// Package prune removes Secrets whose purpose is gone, and keeps every one that it cannot
-// show to be so. NewPlan gives each Secret a verdict; Plan.Apply acts on them.
+// Package prune removes Secrets that a rule shows to have lost their purpose.
+// NewPlan gives each Secret a verdict; Plan.Apply acts on them.
 package prune
 
 import (
@@ -8,11 +8,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
 )
 
 // Rule is the name of an orphan rule, such as "hypershift".
-type Rule string
+type Rule = rules.Name
 
 // Names that stand for several rules.
 const (
@@ -24,14 +25,27 @@ const (
 func Rules() []Rule {
 	names := make([]Rule, len(rules.All))
 	for i, rule := range rules.All {
-		names[i] = Rule(rule.Name)
+		names[i] = rule.Name
 	}
 	return names
 }
 
-// Options say which Secrets to judge, and how. The zero value is DefaultOptions: as long as
-// HelmHistory is zero, every zero field takes its default. To set a field to zero, or to
-// set HelmHistory, start from DefaultOptions.
+// The defaults of Options.
+const (
+	DefaultHelmHistory = 10
+	DefaultMinAge      = time.Hour
+	// DefaultGrace is a day short of a week, so that a weekly job deletes on its next run.
+	DefaultGrace    = 6 * 24 * time.Hour
+	DefaultPageSize = kube.DefaultPageSize
+)
+
+// Off turns off Options.MinAge, Grace or PageSize, whose zero stands for the default.
+const Off = -1
+
+// Progress is told what is under way. It is called from several goroutines.
+type Progress func(activity string, done, total int)
+
+// Options say which Secrets to judge, and how. Each field that is left zero takes its default.
 type Options struct {
 	// Namespace and Selector narrow the Secrets that are judged, never the search for
 	// references. Empty ones allow all.
@@ -44,10 +58,11 @@ type Options struct {
 	// Reviewed narrows them to those that it changes, and allows no other action on them.
 	Reviewed *Reviewed
 
+	// Rules, if nil, are DefaultRules.
 	Rules []Rule
 	// RulesFiles hold the user's own rules and keeps, which are all on.
 	RulesFiles []string
-	// OrphanGrace makes the opt-in rules that rest on an object's absence mark first, and delete this much later.
+	// OrphanGrace makes the rules that rest on an object's absence mark first, and delete this much later.
 	OrphanGrace time.Duration
 	// AuditLogs are read to their end, once. A Secret that they show to be read by name is in use.
 	AuditLogs []AuditLog
@@ -66,8 +81,8 @@ type Options struct {
 	// Unmark removes the selected Secrets' marks, and does nothing else.
 	Unmark bool
 
-	// MaxDelete is the most deletions that a plan may have. A negative one is no limit.
-	MaxDelete int
+	// MaxDelete is the most deletions that a plan may have. Nil, or a negative one, is no limit.
+	MaxDelete *int
 	// Limit, unless zero, leaves all but so many of the oldest deletions to a later run.
 	Limit int
 	// Backup is a new file, or a folder for one, for what is deleted. It is encrypted
@@ -77,30 +92,17 @@ type Options struct {
 
 	// DryRun asks for no permission to write, and makes a plan that cannot be applied.
 	DryRun bool
-	// PageSize is the most objects in one response; 0 turns paging off.
+	// PageSize is the most objects in one response.
 	PageSize int64
-	// Progress may be nil. It is called from several goroutines.
-	Progress func(activity string, done, total int)
-}
-
-// DefaultOptions returns the command's defaults, for all namespaces.
-func DefaultOptions() Options {
-	return Options{
-		Rules: []Rule{DefaultRules}, HelmHistory: 10, MinAge: time.Hour,
-		// A day short of a week, so that a weekly job deletes on its next run.
-		Grace:     6 * 24 * time.Hour,
-		MaxDelete: -1, PageSize: 500,
-	}
+	// Progress may be nil.
+	Progress Progress
 }
 
 func (o Options) withDefaults() Options {
-	if o.HelmHistory == 0 {
-		defaults := DefaultOptions()
-		o.HelmHistory, o.MinAge, o.Grace = defaults.HelmHistory, cmp.Or(o.MinAge, defaults.MinAge), cmp.Or(o.Grace, defaults.Grace)
-		o.MaxDelete, o.PageSize = cmp.Or(o.MaxDelete, defaults.MaxDelete), cmp.Or(o.PageSize, defaults.PageSize)
-		if o.Rules == nil {
-			o.Rules = defaults.Rules
-		}
+	o.HelmHistory = cmp.Or(o.HelmHistory, DefaultHelmHistory)
+	o.MinAge, o.Grace = cmp.Or(o.MinAge, DefaultMinAge), cmp.Or(o.Grace, DefaultGrace)
+	if o.Rules == nil {
+		o.Rules = []Rule{DefaultRules}
 	}
 	if o.Progress == nil {
 		o.Progress = func(string, int, int) {}

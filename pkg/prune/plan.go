@@ -3,16 +3,12 @@ package prune
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -20,7 +16,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/audit"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/survey"
 )
 
 const concurrentRequests = 8
@@ -42,9 +37,11 @@ type Plan struct {
 	Audit *AuditSummary
 	// Warnings are about input that may not do what was meant.
 	Warnings []string
+	// SuggestedRules would delete the leftovers that no rule can prove to be orphans.
+	SuggestedRules []SuggestedRule
 
 	clients *kube.Clients
-	policy  policy
+	policy  *policy
 	backup  *backup
 	now     time.Time
 	// cluster has the Secrets as they were last judged.
@@ -93,12 +90,13 @@ func NewPlan(ctx context.Context, config *rest.Config, options Options) (*Plan, 
 		plan.summarizeAuditLog()
 	}
 	plan.deferBeyondLimit()
-	plan.Warnings = append(plan.Warnings, policy.deletingWithoutGrace(plan.Items)...)
+	plan.suggestRules()
+	plan.Warnings = append(plan.Warnings, policy.ruleWarnings(plan.Items)...)
 	return plan, nil
 }
 
 // checkPermissions leaves out the lists of other resources: lacking one makes a gap.
-func (p policy) checkPermissions(ctx context.Context, clients *kube.Clients) error {
+func (p *policy) checkPermissions(ctx context.Context, clients *kube.Clients) error {
 	denied, err := clients.Denied(ctx, kube.Permission{Verb: "list", Resource: secretsResource.GroupResource()})
 	if len(denied) > 0 {
 		return problem.Failf("missing permission to list secrets cluster-wide").
@@ -115,87 +113,53 @@ func (p policy) checkPermissions(ctx context.Context, clients *kube.Clients) err
 	return clients.Require(ctx, needed...)
 }
 
-func observe(ctx context.Context, clients *kube.Clients, policy policy) (*Plan, error) {
-	facts, err := survey.Survey{
-		Clients: clients, PageSize: policy.PageSize, Explained: policy.Explain, OwnerResources: policy.ownerResources(), Progress: policy.Progress,
-	}.Run(ctx)
-	if err != nil {
-		return nil, err
-	}
-	facts.HelmHistory = policy.HelmHistory
-	p := &Plan{Items: []Item{}, Gaps: policy.gaps(facts.Unreadable), Cluster: facts.ClusterID, clients: clients, policy: policy, now: facts.Now, cluster: facts.Secrets}
-	j := judge{policy: policy, facts: facts, blindSpot: blindSpot(p.Gaps)}
-	var undecided []int
-	for _, s := range facts.Secrets.All {
-		if policy.selects(s) {
-			d := j.decide(s)
-			if d.needsValues && !policy.Unmark {
-				undecided = append(undecided, len(p.Items))
-			}
-			p.Items = append(p.Items, policy.holdToReview(d.Item))
-		}
-	}
-	var judging sync.Mutex
-	return p, p.each(ctx, "Reading the Secrets that rules ask for", undecided, func(i int) error {
-		s := p.secret(i)
-		whole, err := clients.Core.Secrets(s.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
-		if err != nil {
-			p.Items[i].Reason = strings.TrimPrefix(fmt.Sprintf("%s; its values could not be read: %v", p.Items[i].Reason, err), "; ")
-			return ctx.Err()
-		}
-		judging.Lock()
-		defer judging.Unlock()
-		facts.Values[s] = whole.Data
-		p.Items[i] = policy.holdToReview(j.decide(s).Item)
-		delete(facts.Values, s)
-		return nil
-	})
-}
-
 func (p *Plan) secret(i int) *inventory.Secret {
 	return p.cluster.Get(p.Items[i].Namespace, p.Items[i].Name)
 }
 
-// each calls do with some of the items' indexes, a few at a time, until one fails.
-func (p *Plan) each(ctx context.Context, activity string, indexes []int, do func(i int) error) error {
+// each calls do for each of the items, a few at a time, until one fails.
+func each[T any](ctx context.Context, progress Progress, activity string, items []T, do func(T) error) error {
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentRequests)
-	for done, i := range indexes {
+	for done, item := range items {
 		if running.Err() != nil {
 			break
 		}
-		p.policy.Progress(activity, done, len(indexes))
-		group.Go(func() error { return do(i) })
+		progress(activity, done, len(items))
+		group.Go(func() error { return do(item) })
 	}
 	return cmp.Or(group.Wait(), ctx.Err())
 }
 
-func (p policy) gaps(unreadable map[schema.GroupResource]error) []Gap {
-	gaps := []Gap{}
-	for resource, err := range unreadable {
-		ignored := slices.Contains(p.IgnoreResources, resource.String()) || slices.Contains(p.IgnoreResources, "*."+resource.Group)
-		gaps = append(gaps, Gap{Resource: resource.String(), Reason: err.Error(), Ignored: ignored})
+// suggestRules joins the leftovers' suggestions, into one for each system and namespace.
+func (p *Plan) suggestRules() {
+	positions := map[Rule]int{}
+	for _, item := range p.Items {
+		if item.suggestion == nil {
+			continue
+		}
+		entry := *item.suggestion
+		for p.policy.isOn(entry.Name) {
+			entry.Name += "-more"
+		}
+		i, known := positions[entry.Name]
+		if !known {
+			positions[entry.Name] = len(p.SuggestedRules)
+			p.SuggestedRules = append(p.SuggestedRules, entry)
+			continue
+		}
+		joined := &p.SuggestedRules[i]
+		joined.Names = append(joined.Names, item.Name)
+		if !slices.Contains(joined.Types, item.Type) {
+			joined.Types = append(joined.Types, item.Type)
+		}
 	}
-	slices.SortFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.Resource, b.Resource) })
-	return gaps
-}
-
-// blindSpot holds for every Secret, since any object can name one in another namespace.
-func blindSpot(gaps []Gap) string {
-	gaps = slices.DeleteFunc(slices.Clone(gaps), func(gap Gap) bool { return gap.Ignored })
-	switch len(gaps) {
-	case 0:
-		return ""
-	case 1:
-		return gaps[0].Resource + " could not be read"
-	}
-	return fmt.Sprintf("%s and %d more could not be read", gaps[0].Resource, len(gaps)-1)
 }
 
 // CheckLimit refuses a plan with more deletions than Options.MaxDelete. Apply does so too.
 func (p *Plan) CheckLimit() error {
-	if deletions := len(p.pending(Delete)); p.policy.MaxDelete >= 0 && deletions > p.policy.MaxDelete {
-		return problem.Refusef("the plan deletes %d, more than --max-delete %d; nothing was changed", deletions, p.policy.MaxDelete).
+	if deletions, limit := len(p.pending(Delete)), p.policy.MaxDelete; limit != nil && *limit >= 0 && deletions > *limit {
+		return problem.Refusef("the plan deletes %d, more than --max-delete %d; nothing was changed", deletions, *limit).
 			Hintf("check the plan, then raise the limit, or narrow the run with -n, -l, --rules or --limit")
 	}
 	return nil

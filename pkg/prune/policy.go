@@ -19,40 +19,41 @@ import (
 type policy struct {
 	Options
 	selector labels.Selector
-	rules    []rules.Rule
-	keeps    []keep
+	// rules are all that are on, and userRules those among them that come from files.
+	rules, userRules []rules.Rule
+	keeps            []keep
 	// reviewed has the changes of Options.Reviewed, and is nil without it.
 	reviewed map[types.NamespacedName]Item
 	auditLog *audit.Log
 }
 
-func newPolicy(o Options) (policy, error) {
+func newPolicy(o Options) (*policy, error) {
 	o = o.withDefaults()
 	switch {
-	case o.MinAge < 0 || o.Grace < 0 || o.OrphanGrace < 0 || o.PageSize < 0 || o.Limit < 0:
-		return policy{}, problem.Failf("--min-age, --grace, --orphan-grace, --limit and --chunk-size cannot be negative")
+	case o.MinAge < Off || o.Grace < Off || o.OrphanGrace < 0 || o.PageSize < Off || o.Limit < 0:
+		return nil, problem.Failf("--min-age, --grace, --orphan-grace, --limit and --chunk-size cannot be negative")
 	case o.HelmHistory < 1:
-		return policy{}, problem.Failf("--helm-history must be at least 1")
+		return nil, problem.Failf("--helm-history must be at least 1")
 	case o.Unmark && (o.IncludeUnreferenced || o.OrphanGrace > 0 || o.Limit > 0 || o.Backup != ""):
-		return policy{}, problem.Failf("--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, --limit or --backup")
+		return nil, problem.Failf("--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, --limit or --backup")
 	case o.Explain != "" && (len(o.Names) > 0 || o.Reviewed != nil):
-		return policy{}, problem.Failf("--explain looks at one Secret, so it does not go with --plan or with names as arguments")
+		return nil, problem.Failf("--explain looks at one Secret, so it does not go with --plan or with names as arguments")
 	}
 	selector, err := labels.Parse(o.Selector)
 	if err != nil {
-		return policy{}, fmt.Errorf("--selector: %w", err)
+		return nil, fmt.Errorf("--selector: %w", err)
 	}
-	p := policy{Options: o, selector: selector}
+	p := &policy{Options: o, selector: selector}
 	for _, pattern := range o.Keep {
 		k, valid := keepByPattern(pattern)
 		if !valid {
-			return policy{}, problem.Failf("--keep %q can match no Secret", pattern).
+			return nil, problem.Failf("--keep %q can match no Secret", pattern).
 				Hintf("give NAME or NAMESPACE/NAME in lower case, with *, ? and [a-z] as in a shell")
 		}
 		p.keeps = append(p.keeps, k)
 	}
 	if err := p.chooseRules(); err != nil {
-		return policy{}, err
+		return nil, err
 	}
 	err = p.indexReviewed()
 	return p, err
@@ -74,7 +75,7 @@ func (p *policy) chooseRules() error {
 	}
 	known := append(Rules(), DefaultRules, AllRules)
 	for _, rule := range user.Rules {
-		known = append(known, Rule(rule.Name))
+		known = append(known, rule.Name)
 	}
 	for _, name := range p.Rules {
 		if !slices.Contains(known, name) {
@@ -82,23 +83,23 @@ func (p *policy) chooseRules() error {
 		}
 	}
 	for _, rule := range rules.All {
-		if slices.Contains(p.Rules, Rule(rule.Name)) || slices.Contains(p.Rules, AllRules) || rule.ByDefault && slices.Contains(p.Rules, DefaultRules) {
+		if slices.Contains(p.Rules, rule.Name) || slices.Contains(p.Rules, AllRules) || rule.ByDefault && slices.Contains(p.Rules, DefaultRules) {
 			p.rules = append(p.rules, rule)
 		}
 	}
 	// A file's rules are all on, unless some of them are named.
-	named := slices.DeleteFunc(slices.Clone(user.Rules), func(rule rules.Rule) bool { return !slices.Contains(p.Rules, Rule(rule.Name)) })
+	named := slices.DeleteFunc(slices.Clone(user.Rules), func(rule rules.Rule) bool { return !slices.Contains(p.Rules, rule.Name) })
 	if len(named) == 0 || slices.Contains(p.Rules, AllRules) {
 		named = user.Rules
 	}
-	p.rules = append(p.rules, named...)
+	p.rules, p.userRules = append(p.rules, named...), named
 	for _, match := range user.Keeps {
 		p.keeps = append(p.keeps, keep{"the keep entry at " + match.Source, match.Fits})
 	}
 	return nil
 }
 
-func (p policy) ownerResources() (resources []string) {
+func (p *policy) ownerResources() (resources []string) {
 	for _, rule := range p.rules {
 		if rule.OwnerResource != "" {
 			resources = append(resources, rule.OwnerResource)
@@ -107,23 +108,36 @@ func (p policy) ownerResources() (resources []string) {
 	return resources
 }
 
-// deletingWithoutGrace warns whoever takes OrphanGrace to hold back every rule.
-func (p policy) deletingWithoutGrace(items []Item) (warnings []string) {
+func (p *policy) isOn(name Rule) bool {
+	return slices.ContainsFunc(p.rules, func(rule rules.Rule) bool { return rule.Name == name })
+}
+
+// ruleWarnings name the rules that do less than the user asked, or sooner.
+func (p *policy) ruleWarnings(items []Item) (warnings []string) {
+	deleting, overruled := map[Rule]bool{}, map[Rule]int{}
+	for _, item := range items {
+		deleting[item.Rule] = deleting[item.Rule] || item.Action == Delete
+		overruled[item.Overrules]++
+	}
 	for _, rule := range p.rules {
-		deletes := func(item Item) bool { return item.Action == Delete && item.Rule == Rule(rule.Name) }
-		if p.OrphanGrace > 0 && !rule.RestsOnAbsence && slices.ContainsFunc(items, deletes) {
-			warnings = append(warnings, fmt.Sprintf("--orphan-grace does not apply to the rule %s, which deletes without waiting", rule.Name))
+		if p.OrphanGrace > 0 && !rule.RestsOnAbsence && deleting[rule.Name] {
+			warnings = append(warnings,
+				fmt.Sprintf("--orphan-grace does not apply to the rule %s, which deletes without waiting", rule.Name))
+		}
+		if count := overruled[rule.Name]; count > 0 {
+			warnings = append(warnings,
+				fmt.Sprintf("your rule %s does not delete %d of the Secrets that it fits; the plan says why", rule.Name, count))
 		}
 	}
 	return warnings
 }
 
-func (p policy) selects(s *inventory.Secret) bool {
+func (p *policy) selects(s *inventory.Secret) bool {
 	_, reviewed := p.reviewed[types.NamespacedName{Namespace: s.Namespace, Name: s.Name}]
 	return (reviewed || p.reviewed == nil) && p.inScope(s.Namespace, s.Name) && p.selector.Matches(labels.Set(s.Labels))
 }
 
-func (p policy) inScope(namespace, name string) bool {
+func (p *policy) inScope(namespace, name string) bool {
 	return cmp.Or(p.Namespace, namespace) == namespace && cmp.Or(p.Explain, name) == name &&
 		(len(p.Names) == 0 || slices.ContainsFunc(p.Names, func(given string) bool { return spells(given, namespace, name) }))
 }

@@ -17,10 +17,11 @@ func TestARuleThatIgnoresTheOrphanGraceIsNamed(t *testing.T) {
 		{time.Hour, Item{Rule: "helm", Action: Delete}, []string{"--orphan-grace does not apply to the rule helm, which deletes without waiting"}},
 		{time.Hour, Item{Rule: "helm", Action: Keep}, nil},
 		{time.Hour, Item{Rule: "cert-manager", Action: Delete}, nil},
+		{time.Hour, Item{Rule: "hypershift", Action: Delete}, nil},
 		{0, Item{Rule: "helm", Action: Delete}, nil},
 	} {
 		p, err := newPolicy(Options{Rules: []Rule{AllRules}, OrphanGrace: c.grace})
-		if got := p.deletingWithoutGrace([]Item{c.item}); err != nil || !slices.Equal(got, c.want) {
+		if got := p.ruleWarnings([]Item{c.item}); err != nil || !slices.Equal(got, c.want) {
 			t.Errorf("%s by %s with a grace of %s: got %q (%v), want %q", c.item.Action, c.item.Rule, c.grace, got, err, c.want)
 		}
 	}
@@ -42,5 +43,15 @@ func TestNamingARuleOfAFileTurnsItsOthersOff(t *testing.T) {
 		if err != nil || !slices.Equal(got, want) {
 			t.Errorf("--rules %s turns on %v (%v), want %v", chosen, got, err, want)
 		}
+	}
+}
+
+func TestSettingOneOptionLeavesTheOthersAtTheirDefaults(t *testing.T) {
+	p, err := newPolicy(Options{HelmHistory: 5})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if p.MinAge != time.Hour || p.Grace != 6*24*time.Hour || !p.isOn("hypershift") || p.isOn("helm") {
+		t.Errorf("got %+v", p.Options)
 	}
 }

@@ -5,6 +5,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
 )
 
 // Verdict is what is known about a Secret.
@@ -65,6 +68,10 @@ type Item struct {
 	Reason    string  `json:"reason"`
 	// Rule is the rule that decided, if one did.
 	Rule Rule `json:"rule,omitempty"`
+	// Overrules is the user's rule that would delete this Secret, although it is kept.
+	Overrules Rule `json:"overrules,omitempty"`
+	// Leftover is set when the Secret looks leaked, but no rule that is on proves it. It is never swept.
+	Leftover bool `json:"leftover,omitempty"`
 	// References is filled in for Options.Explain.
 	References []Reference `json:"references,omitzero"`
 	// Outcome is set by Apply, on items whose action writes. Error says why it is Failed.
@@ -78,15 +85,17 @@ type Item struct {
 	Age string `json:"age"`
 	// WrittenBy is the field manager that last wrote the values, if the server recorded one.
 	WrittenBy string `json:"writtenBy,omitempty"`
+
+	// doomed is set when the Secret will be removed once a grace has passed.
+	doomed     bool
+	suggestion *SuggestedRule
 }
 
 // Reference is a place where an object names a Secret.
-type Reference struct {
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-	Field     string `json:"field"`
-}
+type Reference = inventory.Use
+
+// SuggestedRule is an entry for a rules file.
+type SuggestedRule = rules.Suggestion
 
 // Gap is a resource that could not be searched for references.
 type Gap struct {

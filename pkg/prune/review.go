@@ -9,7 +9,6 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
 )
 
 func (i Item) key() types.NamespacedName {
@@ -24,7 +23,6 @@ func (p *policy) indexReviewed() error {
 	}
 	p.reviewed = map[types.NamespacedName]Item{}
 	for _, item := range p.Reviewed.Items {
-		ruleIsOn := slices.ContainsFunc(p.rules, func(rule rules.Rule) bool { return Rule(rule.Name) == item.Rule })
 		var missing string
 		switch {
 		case item.Action == Keep || item.Action == Report:
@@ -36,7 +34,7 @@ func (p *policy) indexReviewed() error {
 		case item.Action == Unmark:
 		case p.Unmark:
 			return problem.Failf("--unmark only removes marks, but the plan would %s %s", item.Action, item.key())
-		case item.Rule != "" && !ruleIsOn:
+		case item.Rule != "" && !p.isOn(item.Rule):
 			missing = "the rule " + string(item.Rule)
 		case item.Verdict == Unreferenced && !p.IncludeUnreferenced:
 			missing = "--include-unreferenced"
@@ -52,7 +50,7 @@ func (p *policy) indexReviewed() error {
 }
 
 // holdToReview takes back any action that was not reviewed for this very Secret.
-func (p policy) holdToReview(item Item) Item {
+func (p *policy) holdToReview(item Item) Item {
 	reviewed, given := p.reviewed[item.key()]
 	switch {
 	case !given || reviewed.UID == item.UID && reviewed.Action == item.Action:

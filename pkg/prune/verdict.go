@@ -13,7 +13,7 @@ import (
 
 // judge gives verdicts from what a survey found. It reads nothing itself.
 type judge struct {
-	policy
+	*policy
 	facts *rules.Facts
 	// blindSpot says what could not be searched for references, if anything.
 	blindSpot string
@@ -23,10 +23,8 @@ type judge struct {
 type decision struct {
 	Item
 	needsValues bool
-	// noRuleSpoke is set when the rules were asked, and none had an opinion.
+	// noRuleSpoke is set when the rules that are on were asked, and none had an opinion.
 	noRuleSpoke bool
-	// speaker is the rule that had one, even if a protection then decided.
-	speaker rules.Name
 }
 
 func decided(verdict Verdict, action Action, reason string) decision {
@@ -35,18 +33,21 @@ func decided(verdict Verdict, action Action, reason string) decision {
 
 func (j judge) decide(s *inventory.Secret) decision {
 	d := j.firstThatFits(s)
-	needed := d.Verdict == InUse || d.Verdict == Protected
+	noOrphan := d.Verdict == InUse || d.Verdict == Protected || d.Leftover
 	switch {
 	case j.Unmark && hasMarkKeys(s):
 		d.Action = Unmark
 	case j.Unmark:
 		d.Action = Keep
 	// A run without the rule that made an orphan's mark cannot tell whether it still holds.
-	case needed && (unreferencedMark.isOn(s) || orphanMark.isOn(s) && !d.noRuleSpoke):
+	case noOrphan && (unreferencedMark.isOn(s) || orphanMark.isOn(s) && !d.noRuleSpoke):
 		d.Action = Unmark
 	}
 	d.Namespace, d.Name, d.UID, d.Type, d.WrittenBy = s.Namespace, s.Name, s.UID, s.Type, s.WrittenBy()
 	d.Created, d.Age = s.Created, j.age(s)
+	if d.Verdict != Orphan && d.Verdict != Unknown && !j.Unmark {
+		j.noteOverruled(s, &d)
+	}
 	if j.Explain != "" {
 		j.explain(s, &d)
 	}
@@ -73,37 +74,65 @@ func (j judge) firstThatFits(s *inventory.Secret) decision {
 	if j.MinAge > 0 && j.facts.Now.Sub(s.Created) < j.MinAge {
 		return decided(Protected, Keep, "created "+j.age(s)+" ago, within --min-age")
 	}
-	if d, spoke := j.byRules(s, j.rules); spoke {
+	system, finding := j.askSystems(s)
+	on := j.isOn(system.Name)
+	if on && finding.Conclusion != rules.Unproven {
+		return j.byRule(s, system, finding)
+	}
+	d, spoke := j.byUserRules(s, finding)
+	if d.Verdict == Orphan || d.Verdict == Unknown || spoke && finding.Conclusion != rules.Unproven {
 		return d
 	}
-	d := j.unreferenced(s)
-	if reason := rules.NoRule.Protection(s, j.facts); reason != "" {
-		d = decided(Protected, Keep, reason)
-	}
-	d.noRuleSpoke = true
+	d = j.withoutRule(s, system, finding)
+	d.noRuleSpoke = !on && !spoke
 	return d
 }
 
-// byRules gives the decision of the first rule that has an opinion.
-func (j judge) byRules(s *inventory.Secret, asked []rules.Rule) (decision, bool) {
-	for _, rule := range asked {
+// askSystems returns the first built-in rule with an opinion. One that is on comes before one that is off.
+func (j judge) askSystems(s *inventory.Secret) (system rules.Rule, finding rules.Finding) {
+	for _, rule := range rules.Systems {
+		switch found := rule.Judge(s, j.facts); {
+		case found.Conclusion == rules.NoOpinion:
+		case j.isOn(rule.Name):
+			return rule, found
+		case finding.Conclusion == rules.NoOpinion:
+			system, finding = rule, found
+		}
+	}
+	return system, finding
+}
+
+// byUserRules gives the decision of the first of the user's rules that fits and that no protection stops. What
+// a built-in rule finds to be needed stays, even if that rule is off.
+func (j judge) byUserRules(s *inventory.Secret, builtIn rules.Finding) (d decision, spoke bool) {
+	for _, rule := range j.userRules {
 		finding := rule.Judge(s, j.facts)
 		if finding.Conclusion == rules.NoOpinion {
 			continue
 		}
-		if reason := rule.Protection(s, j.facts); reason != "" {
-			d := decided(Protected, Keep, reason)
-			d.speaker = rule.Name
-			return d, true
+		inDoubt := []rules.Conclusion{rules.Needed, rules.Undecidable, rules.NeedsValues, rules.Expire, rules.Expiring}
+		if finding.Conclusion == rules.Delete && slices.Contains(inDoubt, builtIn.Conclusion) {
+			finding = builtIn
 		}
-		d := concluded(finding)
-		if d.Action == Delete && rule.RestsOnAbsence && j.OrphanGrace > 0 {
-			d = j.afterGrace(s, orphanMark, j.OrphanGrace, d)
+		d, spoke = j.byRule(s, rule, finding), true
+		if d.Rule != "" {
+			break
 		}
-		d.Rule, d.speaker = Rule(rule.Name), rule.Name
-		return d, true
 	}
-	return decision{}, false
+	return d, spoke
+}
+
+func (j judge) byRule(s *inventory.Secret, rule rules.Rule, finding rules.Finding) decision {
+	if reason := rule.Protection(s, j.facts); reason != "" {
+		return decided(Protected, Keep, reason)
+	}
+	d := concluded(finding)
+	// An expiry waits too, since HyperShift deletes the token once it has passed.
+	if d.Action.Writes() && rule.RestsOnAbsence && j.OrphanGrace > 0 {
+		d = j.afterGrace(s, orphanMark, j.OrphanGrace, d)
+	}
+	d.Rule = rule.Name
+	return d
 }
 
 func concluded(finding rules.Finding) decision {
@@ -122,6 +151,27 @@ func concluded(finding rules.Finding) decision {
 	return d
 }
 
+// withoutRule is for a Secret that no rule decides. A convention protects it, but does not hide it if it looks
+// left over.
+func (j judge) withoutRule(s *inventory.Secret, system rules.Rule, finding rules.Finding) decision {
+	protection := rules.NoRule.Protection(s, j.facts)
+	d := decided(Unreferenced, Report, "may be left over: "+finding.Reason)
+	d.Leftover = true
+	orphaned := finding.Conclusion.Orphaned() || finding.Conclusion == rules.NeedsValues
+	switch {
+	case protection == "":
+		return j.unreferenced(s)
+	case finding.Conclusion == rules.Unproven:
+		if d.suggestion, protection = system.Suggest(s, j.facts, max(j.MinAge, 0)); protection == "" {
+			return d
+		}
+	case orphaned && system.RestsOnAbsence && system.Protection(s, j.facts) == "":
+		d.Reason += "; the rule " + string(system.Name) + " is off"
+		return d
+	}
+	return decided(Protected, Keep, protection)
+}
+
 func describeUse(s *inventory.Secret) string {
 	use, verb := s.Uses[0], "mentioned"
 	switch use.Evidence {
@@ -131,7 +181,7 @@ func describeUse(s *inventory.Secret) string {
 		verb = "selected"
 	default:
 	}
-	reason := fmt.Sprintf("%s by %s (%s)", verb, use.Object, use.Field)
+	reason := verb + " by " + use.String() + " (" + use.Field + ")"
 	if s.Users > 1 {
 		reason += fmt.Sprintf(" and %d more", s.Users-1)
 	}
@@ -152,7 +202,8 @@ func (j judge) unreferenced(s *inventory.Secret) decision {
 		d.Reason = "nothing has named it since " + rules.Timestamp(since)
 	}
 	if j.IncludeUnreferenced {
-		return j.afterGrace(s, unreferencedMark, j.Grace, d)
+		d.Action = Delete
+		return j.afterGrace(s, unreferencedMark, max(j.Grace, 0), d)
 	}
 	return d
 }
@@ -165,40 +216,52 @@ func (j judge) signOfUse(s *inventory.Secret) string {
 	return rules.SignOfUse(s, j.facts)
 }
 
-// afterGrace makes d a deletion once the Secret has had the mark for long enough.
+// afterGrace holds d's action back until the Secret has had the mark for long enough.
 func (j judge) afterGrace(s *inventory.Secret, m mark, grace time.Duration, d decision) decision {
 	since, marked := m.since(s)
+	d.doomed = true
 	switch due := since.Add(grace); {
 	case !marked:
 		d.Action = Mark
 	case j.facts.Now.Before(due):
 		d.Action = Report
 		d.Reason += "; its grace ends at " + rules.Timestamp(due)
-	default:
-		d.Action = Delete
 	}
 	return d
 }
 
+// noteOverruled says so when one of the user's rules would delete a Secret that is kept.
+func (j judge) noteOverruled(s *inventory.Secret, d *decision) {
+	for _, rule := range j.userRules {
+		if rule.Judge(s, j.facts).Conclusion == rules.Delete {
+			d.Overrules = rule.Name
+			d.Reason += "; your rule " + string(rule.Name) + " does not delete it"
+			return
+		}
+	}
+}
+
 // explain adds every reference, and what a rule that is off would do.
 func (j judge) explain(s *inventory.Secret, d *decision) {
-	d.References = make([]Reference, len(s.Uses))
-	for i, use := range s.Uses {
-		d.References[i] = Reference{Kind: use.Kind, Namespace: use.Namespace, Name: use.Name, Field: use.Field}
-	}
+	d.References = append([]Reference{}, s.Uses...)
 	if read, found := j.auditLog.LastRead(s.Namespace, s.Name); found {
-		field := "audit log: " + read.Verb + " at " + rules.Timestamp(read.Time)
-		d.References = slices.Insert(d.References, 0, Reference{Kind: "User", Name: read.User, Field: field})
+		d.References = slices.Insert(d.References, 0, Reference{
+			Object: inventory.Object{Kind: "User", Name: read.User},
+			Field:  "audit log: " + read.Verb + " at " + rules.Timestamp(read.Time),
+		})
 	}
-	if !d.noRuleSpoke {
+	system, finding := j.askSystems(s)
+	if !d.noRuleSpoke || finding.Conclusion == rules.NoOpinion || finding.Conclusion == rules.Unproven {
 		return
 	}
-	switch other, _ := j.byRules(s, rules.All); {
+	switch other := j.byRule(s, system, finding); {
 	case other.needsValues:
 		d.needsValues = true
+	case d.Leftover:
+		d.Reason += ", and would delete it"
 	case other.Verdict == Orphan:
-		d.Reason += fmt.Sprintf("; the rule %s is off, and would delete it: %s", other.Rule, other.Reason)
-	case other.speaker != "":
-		d.Reason += fmt.Sprintf("; the rule %s is off, and would keep it: %s", other.speaker, other.Reason)
+		d.Reason += fmt.Sprintf("; the rule %s is off, and would delete it: %s", system.Name, other.Reason)
+	case slices.Contains(Rules(), system.Name):
+		d.Reason += fmt.Sprintf("; the rule %s is off, and would keep it: %s", system.Name, other.Reason)
 	}
 }

@@ -1,6 +1,7 @@
 package prune
 
 import (
+	"encoding/json"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -33,7 +34,10 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 		},
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Labels["cluster.x-k8s.io/cluster-name"] = "c-ca", "c"
-			j.facts.Values[s] = nil
+			s.Owners = []metav1.OwnerReference{{APIVersion: "cluster.x-k8s.io/v1beta2", Kind: "Cluster"}}
+			if err := json.Unmarshal([]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`), &s.Writes); err != nil {
+				t.Fatal(err)
+			}
 			served(j, "clusters.cluster.x-k8s.io")
 		},
 	}
@@ -58,9 +62,7 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 			s.UID = "of-a-copy"
 		},
 	}
-	options := DefaultOptions()
-	options.Rules, options.IncludeUnreferenced = []Rule{AllRules}, true
-	policy, err := newPolicy(options)
+	policy, err := newPolicy(Options{Rules: []Rule{AllRules}, IncludeUnreferenced: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +71,8 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 		s := &inventory.Secret{Type: "Opaque", Metadata: inventory.Metadata{
 			Namespace: "clusters-guest", Name: "s", UID: "u", Created: longAgo, Labels: map[string]string{}, Annotations: map[string]string{},
 		}}
-		j := judge{policy: policy, facts: rules.NewFacts(now, inventory.NewSet(nil))}
+		fresh := *policy
+		j := judge{policy: &fresh, facts: rules.NewFacts(now, inventory.NewSet(nil))}
 		dooms[random.IntN(len(dooms))](s, &j)
 		if d := j.decide(s); d.Action != Delete {
 			t.Fatalf("with no safeguard: %+v", d)

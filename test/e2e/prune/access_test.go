@@ -21,7 +21,7 @@ func TestTheShippedRolesAreEnough(t *testing.T) {
 	w := parallelWorld(t)
 	w.doomed("doomed")
 	w.secret("idle", day)
-	w.secret("leaf", day, "metadata: {annotations: {cert-manager.io/certificate-name: gone}}")
+	w.secret("leaf", day, issuedFor("gone"), "stringData: {tls.crt: garbled}")
 	reader := w.as("kubectl-secrets-prune-orphans-dry-run")
 	w.expect(nil, func() {
 		reader.run("--dry-run", "--rules=all", "--show-all").Exits(0, "not a leaf certificate")

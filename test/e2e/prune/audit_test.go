@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -64,4 +65,17 @@ func TestARealAuditLogShowsWhoReads(t *testing.T) {
 		w.run("--audit-log=-", "--include-unreferenced", "--yes").Exits(2, "has no events")
 		harness.Capture(t, piped).Exits(0, "The audit log covers 20", "  ci, in "+w.namespace).Lacks(canary)
 	})
+}
+
+func TestALogWithoutGetsIsNoEvidence(t *testing.T) {
+	w := parallelWorld(t)
+	w.secret("idle", day)
+	event := func(verb string) string {
+		return `{"verb":"` + verb + `","stageTimestamp":"2030-01-01T00:00:00Z","objectRef":{"resource":"secrets","name":"a"}}`
+	}
+	whole, partial := w.file(event("get")), w.file(event("watch")+event("update"))
+	w.run("--dry-run", "--audit-log", whole).Exits(0).Lacks("Warning")
+	w.run("--dry-run", "--audit-log", whole, "--audit-log", partial).Exits(0, "no get of any Secret shows in "+partial+",")
+	wrapped := w.file(`{"events": [{"message": ` + strconv.Quote(event("get")) + `}]}`)
+	w.run("--dry-run", "--audit-log", wrapped).Exits(2, "is not a Kubernetes audit event", "unwrap")
 }

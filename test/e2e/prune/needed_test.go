@@ -14,14 +14,23 @@ import (
 var everyOption = []string{"--rules=all", "--include-unreferenced"}
 
 func writtenBy(manager, operation string, ago time.Duration) string {
-	return fmt.Sprintf(`metadata: {managedFields: [{manager: %s, operation: %s, time: %q, apiVersion: v1, fieldsType: FieldsV1, fieldsV1: {"f:data": {}}}]}`,
+	return fmt.Sprintf(`metadata: {managedFields: [{manager: %s, operation: %s, time: %q, apiVersion: v1, fieldsType: FieldsV1, fieldsV1: {"f:data": {"f:value": {}}}}]}`,
 		manager, operation, fromNow(-ago))
 }
 
 func issuedFor(certificate string) string {
-	return fmt.Sprintf("{type: kubernetes.io/tls, metadata: {annotations: {cert-manager.io/certificate-name: %s}}, stringData: {tls.key: k, tls.crt: %q}}",
-		certificate, testcert.NewCA("ca").Issue("leaf").CertPEM())
+	return fmt.Sprintf(`type: kubernetes.io/tls
+metadata:
+  annotations: {cert-manager.io/certificate-name: %s}
+  managedFields:
+  - {manager: %s, operation: Apply, apiVersion: v1, fieldsType: FieldsV1,
+     fieldsV1: {"f:data": {"f:tls.crt": {}, "f:tls.key": {}}}}
+stringData: {tls.key: k, tls.crt: %q}`, certificate, certManager, testcert.NewCA("ca").Issue("leaf").CertPEM())
 }
+
+const certManager = "cert-manager-certificates-issuing"
+
+var byClusterAPI = writtenBy("manager", "Update", day)
 
 func certificate(name string) string {
 	return "{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: " + name + "}, spec: {secretName: " + name + "}}"
@@ -34,13 +43,17 @@ func TestAKeyNeedsEvidenceThatItsClusterExisted(t *testing.T) {
 		return "metadata: {labels: {cluster.x-k8s.io/cluster-name: " + cluster + "}}"
 	}
 	w.secret("next-ca", day, of("next"), key)
-	w.secret("next-sa", day, of("next"), key, capiType)
-	w.secret("owned-ca", day, of("owned"), key, capiType,
+	w.secret("next-sa", day, of("next"), key, capiType, byClusterAPI)
+	w.secret("owned-ca", day, of("owned"), key, capiType, byClusterAPI,
 		"metadata: {ownerReferences: [{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, name: p, uid: x}]}")
-	w.secret("ran-ca", 3*day, of("ran"), key)
-	w.secret("ran-kubeconfig", 2*day, of("ran"), capiType)
-	w.secret("ran-etcd", day, of("ran"), key) // For the next Cluster of that name.
-	w.judges(map[string]string{"next-ca": "protected keep: holds a key or certificate for Cluster $NS/next, which may be yet to come"}, everyOption...)
+	w.secret("ran-ca", 3*day, of("ran"), key, byClusterAPI)
+	w.secret("ran-sa", 3*day, of("ran"), key, writtenBy("kubectl-create", "Update", day))
+	w.secret("ran-kubeconfig", 2*day, of("ran"), capiType, byClusterAPI)
+	w.secret("ran-etcd", day, of("ran"), key, byClusterAPI) // For the next Cluster of that name.
+	w.judges(map[string]string{
+		"next-ca": "unreferenced report: may be left over: Cluster $NS/next is gone, or is yet to come",
+		"ran-sa":  "unreferenced report: may be left over: Cluster $NS/ran is gone, but kubectl-create wrote values",
+	}, everyOption...)
 	w.prunes(deleted("owned-ca", "ran-ca", "ran-kubeconfig"), everyOption...)
 }
 
@@ -48,8 +61,9 @@ func TestACopyOfALiveClustersKubeconfigIsKept(t *testing.T) {
 	w, management := parallelWorld(t), newWorld(t)
 	management.create(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: copied}}`)
 	const of = "metadata: {labels: {cluster.x-k8s.io/cluster-name: copied}}"
-	w.secret("copied-kubeconfig", day, of, "type: cluster.x-k8s.io/secret")
-	w.secret("copied-user-kubeconfig", day, of, "metadata: {ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, name: copied, uid: x}]}")
+	w.secret("copied-kubeconfig", day, of, byClusterAPI, "type: cluster.x-k8s.io/secret")
+	w.secret("copied-user-kubeconfig", day, of, byClusterAPI,
+		"metadata: {ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, name: copied, uid: x}]}")
 	w.prunes(deleted("copied-user-kubeconfig"), everyOption...)
 }
 
@@ -59,10 +73,10 @@ func TestACopiedAnnotationIsNotProvenance(t *testing.T) {
 	hosts := func(names string) string {
 		return "metadata: {annotations: {cert-manager.io/alt-names: " + names + "}}"
 	}
-	issued := writtenBy("cert-manager-certificates-issuing", "Apply", day)
+	issued := writtenBy(certManager, "Apply", day)
 	origin.create(certificate("mtls"))
 	origin.secret("mtls", day, issuedFor("mtls"), hosts("prod.example"), issued)
-	w.secret("by-hand", day, issuedFor("mtls"))
+	w.secret("by-hand", day, issuedFor("mtls"), writtenBy("kubectl-create", "Update", day))
 	w.secret("with-managed-fields", day, issuedFor("mtls"), hosts("prod.example"), issued)
 	w.secret("from-another-cluster", day, issuedFor("remote"), writtenBy("syncer", "Update", day))
 	w.secret("for-other-hosts", day, issuedFor("mtls"), hosts("staging.example"), issued)

@@ -92,6 +92,9 @@ func TestRequestsDoNotGrowWithNamespacesOrFetchValues(t *testing.T) {
 	requests := 0
 	counted := w.through(func(_ http.ResponseWriter, request *http.Request) bool {
 		requests++
+		if request.URL.Query().Has("limit") {
+			t.Errorf("%s asks for a page, with --chunk-size=0", request.URL)
+		}
 		if strings.Contains(request.URL.Path, "/secrets") && !strings.Contains(request.Header.Get("Accept"), "as=Table") {
 			t.Errorf("%s fetches values", request.URL)
 		}

@@ -36,7 +36,7 @@ func TestABackupRestoresForGood(t *testing.T) {
 	h.secret("token-gone-aaaaaaaa", 9*day, h.belongsTo("gone"), expiresIn(-time.Hour))
 	h.secret("marked", 30*day, markedAgo(7*day),
 		`{immutable: true, data: {binary: AP8K}, metadata: {labels: {version: "1.10", "on": "no"}, annotations: {note: "a\n---\nb"}}}`)
-	h.secret("gone-ca", day, `{type: cluster.x-k8s.io/secret, metadata: {labels: {cluster.x-k8s.io/cluster-name: gone},
+	h.secret("gone-ca", day, byClusterAPI, `{type: cluster.x-k8s.io/secret, metadata: {labels: {cluster.x-k8s.io/cluster-name: gone},
   ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, name: gone, uid: x}]}}`)
 	h.secret("young", time.Minute)
 	originals := h.stored()

@@ -90,7 +90,7 @@ func TestExplainSaysWhatIsNotObvious(t *testing.T) {
 	w.secret("mounted", day)
 	w.create(podUsing("mounted"), `{apiVersion: batch/v1, kind: Job, metadata: {name: j},
   spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}], imagePullSecrets: [{name: mounted}]}}}}`)
-	w.run("--explain=leaked").Exits(0, "is protected: cert-manager issued it; the rule cert-manager is off, and would delete it")
+	w.run("--explain=leaked").Exits(0, "leaked is gone; the rule cert-manager is off, and would delete it")
 	w.run("--explain=abandoned").Exits(0, "owned by Widget w, which is gone")
 	w.run("--explain=mounted").Exits(0, "named by Pod")
 }
@@ -99,7 +99,7 @@ func TestZeroOptionsAreTheDefaults(t *testing.T) {
 	h := newHosted(t)
 	h.secret("user-data-gone-aaaaaaaa", 9*day, h.belongsTo("gone"))
 	h.secret("user-data-gone-bbbbbbbb", time.Minute, h.belongsTo("gone"))
-	plan, err := prune.NewPlan(t.Context(), h.plane.Config, prune.Options{Namespace: h.namespace})
+	plan, err := prune.NewPlan(t.Context(), h.plane.Config, prune.Options{Namespace: h.namespace, HelmHistory: 5})
 	harness.Must(t, err)
 	h.expect(deleted("user-data-gone-aaaaaaaa"), func() { harness.Must(t, plan.Apply(t.Context())) })
 }

@@ -33,6 +33,7 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 
 	system.prunes(nil, "--rules=hypershift")
 	system.prunes(deleted("bootstrap-token-expird"), "--rules=bootstrap-token")
+	system.judges(map[string]string{"gone.node-password.rke2": "orphan mark: Node gone is gone"}, "--orphan-grace=1h")
 	system.prunes(deleted("gone.example.node-password.k3s", "gone.node-password.rke2"), "--min-age=0", "--include-unreferenced")
 	w.prunes(nil, "--include-unreferenced")
 }
@@ -42,7 +43,7 @@ func TestCertManagerLeavesWithoutACertificate(t *testing.T) {
 	ca := testcert.NewCA("ca")
 	leaf := ca.Issue("leaf").CertPEM()
 	issued := func(name, certificate string, pem []byte, overlays ...string) {
-		w.secret(name, day, append(overlays, fmt.Sprintf(
+		w.secret(name, day, append(overlays, writtenBy(certManager, "Apply", day), fmt.Sprintf(
 			"{type: kubernetes.io/tls, metadata: {annotations: {cert-manager.io/certificate-name: %s}}, stringData: {tls.crt: %q}}", certificate, pem))...)
 	}
 	issued("leaked", "leaked", leaf)
@@ -58,7 +59,8 @@ func TestCertManagerLeavesWithoutACertificate(t *testing.T) {
 
 	w.prunes(nil, "--include-unreferenced")
 	w.through(func(_ http.ResponseWriter, request *http.Request) bool {
-		if _, name, _ := strings.Cut(request.URL.Path, "/secrets/"); !slices.Contains([]string{"", "leaked", "authority", "garbled"}, name) {
+		name := strings.TrimPrefix(request.URL.Query().Get("fieldSelector"), "metadata.name=")
+		if !slices.Contains([]string{"", "leaked", "authority", "garbled"}, name) {
 			t.Errorf("the values of %s were read for nothing", name)
 		}
 		return false
@@ -92,9 +94,9 @@ func TestClusterAPISecretsWithoutTheirCluster(t *testing.T) {
 	lingering := harness.Kubectl(t, w.plane, "", "get", "-n", w.namespace, "machine/lingering", "-o", "jsonpath={.metadata.uid}").Stdout
 	w.secret("alive-ca", day)
 	w.secret("alive-worker", day, of("alive"), capiType)
-	w.secret("gone-kubeconfig", day, of("gone"))
-	w.secret("gone-worker", day, of("gone"), capiType, owner("vanished"))
-	w.secret("gone-owned", day, of("gone"), capiType, owner(lingering))
+	w.secret("gone-kubeconfig", day, of("gone"), byClusterAPI)
+	w.secret("gone-worker", day, of("gone"), byClusterAPI, capiType, owner("vanished"))
+	w.secret("gone-owned", day, of("gone"), byClusterAPI, capiType, owner(lingering))
 	w.secret("cloud-credentials", day, of("gone"))
 	w.prunes(nil, "--include-unreferenced")
 	w.prunes(deleted("gone-kubeconfig", "gone-worker"), "--rules=cluster-api", "--include-unreferenced")

@@ -32,12 +32,14 @@ type Search struct{ User, Selector string }
 // Log is what remains of any number of events: it grows with the names and selectors in them alone.
 type Log struct {
 	From, To time.Time
-	// SecretReads counts the Events that show a read of Secrets, our own too.
-	Events, SecretReads int
-	BulkReaders         map[BulkReader]bool
+	Events   int
+	// WithoutGets has the files that show no get of a Secret, not even one of ours. They may leave all gets out.
+	WithoutGets []string
+	BulkReaders map[BulkReader]bool
 	// CutShort has the files whose last event is incomplete, as in a log that is being written.
 	CutShort []string
 
+	gets      int
 	lastReads map[types.NamespacedName]Read
 	// searches are by namespace, which is empty for all.
 	searches map[string]map[Search]labels.Selector
@@ -75,7 +77,9 @@ func (l *Log) add(e *event) {
 	if e.ObjectRef.Resource != "secrets" || e.ObjectRef.APIGroup != "" || e.Verb != "get" && e.Verb != "list" && e.Verb != "watch" {
 		return
 	}
-	l.SecretReads++
+	if e.Verb == "get" {
+		l.gets++
+	}
 	if strings.HasPrefix(e.UserAgent, OwnUserAgent) {
 		return
 	}

@@ -15,8 +15,9 @@ import (
 )
 
 var (
-	gzipMagic     = []byte{0x1f, 0x8b}
-	errNotAnEvent = errors.New("it lacks a verb or a timestamp")
+	gzipMagic = []byte{0x1f, 0x8b}
+	// ErrNotAnEvent is for other JSON, such as what a cloud wraps its events in.
+	ErrNotAnEvent = errors.New("it lacks a verb or a timestamp")
 )
 
 // Add reads a stream of JSON events, plain or gzipped, holding one event at a time.
@@ -31,7 +32,7 @@ func (l *Log) Add(ctx context.Context, name string, file io.Reader) error {
 		file = unzipped
 	}
 	source := &watchedReader{Reader: transform.NewReader(file, unicode.BOMOverride(transform.Nop))}
-	decoder := json.NewDecoder(source)
+	decoder, getsBefore := json.NewDecoder(source), l.gets
 	for number := 1; ctx.Err() == nil; number++ {
 		err := l.addNext(decoder)
 		switch {
@@ -49,6 +50,9 @@ func (l *Log) Add(ctx context.Context, name string, file io.Reader) error {
 			l.count(e)
 		}
 		clear(l.unanswered)
+		if l.gets == getsBefore {
+			l.WithoutGets = append(l.WithoutGets, name)
+		}
 		break
 	}
 	return ctx.Err()
@@ -68,7 +72,7 @@ func (l *Log) addNext(decoder *json.Decoder) error {
 	}
 	for _, e := range entry.Items {
 		if e == nil || e.Verb == "" || e.time().IsZero() {
-			return errNotAnEvent
+			return ErrNotAnEvent
 		}
 		l.add(e)
 	}

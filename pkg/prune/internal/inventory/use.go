@@ -10,7 +10,11 @@ import (
 )
 
 // Object identifies something that names a Secret.
-type Object struct{ Kind, Namespace, Name string }
+type Object struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
 
 func (o Object) String() string {
 	return o.Kind + " " + strings.TrimPrefix(o.Namespace+"/"+o.Name, "/")
@@ -19,8 +23,8 @@ func (o Object) String() string {
 // Use is one place where a Secret is named. It never holds the text that was found there.
 type Use struct {
 	Object
-	Field    string
-	Evidence Evidence
+	Field    string   `json:"field"`
+	Evidence Evidence `json:"-"`
 }
 
 // Evidence is how an object points at a Secret. A lower one is stronger.

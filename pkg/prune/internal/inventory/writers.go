@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"time"
@@ -16,26 +17,54 @@ type Write struct {
 	Operation metav1.ManagedFieldsOperationType `json:"operation"`
 	Time      time.Time                         `json:"time"`
 	Fields    struct {
-		// Data is set when the manager wrote values.
-		Data *struct{} `json:"f:data"`
+		Data share `json:"f:data"`
+		// StringData is where a server-side apply of stringData is recorded. The keys' old owner stays in Data.
+		StringData share `json:"f:stringData"`
 	} `json:"fieldsV1"`
 }
+
+// share is how much of a map a field manager owns.
+type share uint8
+
+const (
+	nothing share = iota
+	// onlyTheMap remains to whoever created the Secret, once others have replaced every value.
+	onlyTheMap
+	someKeys
+)
+
+func (s *share) UnmarshalJSON(fields []byte) error {
+	*s = onlyTheMap
+	if bytes.Contains(fields, []byte(`"f:`)) {
+		*s = someKeys
+	}
+	return nil
+}
+
+// WroteValues reports whether the manager wrote values at some time.
+func (w Write) WroteValues() bool { return max(w.Fields.Data, w.Fields.StringData) != nothing }
+
+// OwnsValues reports whether some of the Secret's present values are the manager's.
+func (w Write) OwnsValues() bool { return max(w.Fields.Data, w.Fields.StringData) == someKeys }
 
 // ByProgram tells a controller or a script from the tools that people type into.
 func (w Write) ByProgram() bool {
 	// Our renewals count, and our marks do not.
 	if w.Manager == kube.FieldManager {
-		return w.Fields.Data != nil
+		return w.WroteValues()
 	}
-	return !strings.HasPrefix(w.Manager, "kubectl") && !slices.Contains([]string{"oc", "k9s", "before-first-apply"}, w.Manager)
+	byHand := strings.HasPrefix(w.Manager, "kubectl") ||
+		slices.Contains([]string{"oc", "k9s", "before-first-apply"}, w.Manager)
+	return !byHand
 }
 
 // WrittenBy names who last wrote the values or, failing that, anything but a mark.
 func (m *Metadata) WrittenBy() string {
 	var last Write
 	for _, w := range m.Writes {
-		hasValues, hadValues := w.Fields.Data != nil, last.Fields.Data != nil
-		if hasValues && !hadValues || hasValues == hadValues && !w.Time.Before(last.Time) && (hasValues || w.Manager != kube.FieldManager) {
+		switch {
+		case w.Manager == kube.FieldManager && !w.WroteValues():
+		case w.WroteValues() && !last.WroteValues(), w.WroteValues() == last.WroteValues() && !w.Time.Before(last.Time):
 			last = w
 		}
 	}

@@ -108,6 +108,10 @@ func (f *Finder) Finish() {
 	f.resolveTemplates()
 	f.resolveBindings()
 	f.joinHalves()
+	f.sortExplained()
+}
+
+func (f *Finder) sortExplained() {
 	for _, s := range f.secrets.Named(f.explained) {
 		slices.SortFunc(s.Uses, inventory.Use.Compare)
 		s.Uses = slices.Compact(s.Uses)

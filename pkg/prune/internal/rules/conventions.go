@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/helm"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/hypershift"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 )
@@ -19,14 +20,15 @@ type convention struct {
 	rules []Name
 }
 
-// blanket is the reason of a convention so wide that specific evidence may override it.
-type blanket string
+const managedByKey = "app.kubernetes.io/managed-by"
 
+// These conventions are so wide that specific evidence may override them.
 const (
-	gitOps          = "Argo CD or Flux manages it"
-	managedBy       = "its app.kubernetes.io/managed-by label names a manager"
-	foreignType     = "its type belongs to a program that may find it by type"
-	systemNamespace = "in a system namespace"
+	accountTokenType = "a ServiceAccount token, which may be used from outside the cluster"
+	gitOps           = "Argo CD or Flux manages it"
+	managedBy        = "its app.kubernetes.io/managed-by label names a manager"
+	foreignType      = "its type belongs to a program that may find it by type"
+	systemNamespace  = "in a system namespace"
 )
 
 type matcher func(*inventory.Secret) bool
@@ -35,12 +37,12 @@ type matcher func(*inventory.Secret) bool
 var conventions = []convention{
 	{"Karpenter finds it by label", isKarpenters, nil},
 	{"HyperShift manages it for a NodePool", keyed(hypershift.NodePoolKey), []Name{HyperShift}},
-	{"a Helm release record", typed(helmType), []Name{Helm}},
+	{"a Helm release record", typed(helm.RecordType), []Name{Helm}},
 	{"a bootstrap token", typed(corev1.SecretTypeBootstrapToken), []Name{BootstrapToken}},
 	{"a node's password", either(named("*.node-password.k3s", "*.node-password.rke2"), typed(nodePasswordTypes...)), []Name{NodePassword}},
 	{"cert-manager issued it", keyed(certificateNameKey), []Name{CertManager}},
 	{"Cluster API finds it by its cluster's name", either(keyed(clusterNameKey), typed(clusterAPIType)), []Name{ClusterAPI}},
-	{"a ServiceAccount token, which may be used from outside the cluster", typed(corev1.SecretTypeServiceAccountToken), nil},
+	{accountTokenType, typed(corev1.SecretTypeServiceAccountToken), nil},
 	{"a Sealed Secrets key", keyed("sealedsecrets.bitnami.com/sealed-secrets-key"), nil},
 	{"Terraform state", keyed("tfstate"), nil},
 	{"Velero's repository password", named("velero-repo-credentials", "velero-restic-credentials"), nil},
@@ -58,7 +60,7 @@ var conventions = []convention{
 	{"a kubeconfig, which may be used from outside the cluster", named("kubeconfig", "*-kubeconfig", "kubeconfig-*"), []Name{ClusterAPI}},
 	{"cert-manager injects it as a CA", keyed("cert-manager.io/allow-direct-injection"), nil},
 	{"it is copied between namespaces", keyedUnder("reflector.v1.k8s.emberstack.com/", "replicator.v1.mittwald.de/", "kubed.appscode.com/"), nil},
-	{"part of a Helm release", keyed("meta.helm.sh/release-name", "helm.sh/hook"), nil},
+	{"part of a Helm release", keyed(helm.ReleaseNameKey, helm.HookKey), []Name{Helm}},
 	{"its annotations tell Argo CD or Flux not to prune it", forbidsPruning, nil},
 	{gitOps, keyed("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "kustomize.toolkit.fluxcd.io/name"), nil},
 	{managedBy, hasManager, nil},
@@ -71,14 +73,14 @@ var nodePasswordTypes = []corev1.SecretType{"k3s.cattle.io/node-password", "rke2
 // knownTypes are for general use, or have a convention of their own above.
 var knownTypes = append([]corev1.SecretType{
 	corev1.SecretTypeOpaque, corev1.SecretTypeTLS, corev1.SecretTypeDockerConfigJson, corev1.SecretTypeDockercfg,
-	corev1.SecretTypeBasicAuth, corev1.SecretTypeSSHAuth, corev1.SecretTypeBootstrapToken, helmType, clusterAPIType,
+	corev1.SecretTypeBasicAuth, corev1.SecretTypeSSHAuth, corev1.SecretTypeBootstrapToken, helm.RecordType, clusterAPIType,
 }, nodePasswordTypes...)
 
 func hasForeignType(s *inventory.Secret) bool { return !slices.Contains(knownTypes, s.Type) }
 
 // hasManager leaves out kustomize, which sets the label and then never looks again.
 func hasManager(s *inventory.Secret) bool {
-	manager := s.Labels["app.kubernetes.io/managed-by"]
+	manager := s.Labels[managedByKey]
 	return manager != "" && !strings.HasPrefix(manager, "kustomize")
 }
 

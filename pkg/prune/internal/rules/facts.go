@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/access"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/helm"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/hypershift"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 )
@@ -46,6 +47,7 @@ type Facts struct {
 	// OwnerResources has what the names in Rule.OwnerResource stand for.
 	OwnerResources map[string]kube.Resource
 	Readers        access.Readers
+	Releases       *helm.Index
 	// KeptNamespaces are opted out as a whole.
 	KeptNamespaces map[string]bool
 	// ClusterID is the UID of the namespace kube-system.
@@ -64,6 +66,7 @@ type Facts struct {
 func NewFacts(now time.Time, secrets *inventory.Set) *Facts {
 	return &Facts{
 		Now: now, Secrets: secrets,
+		Releases:              helm.NewIndex(secrets),
 		Values:                map[*inventory.Secret]map[string][]byte{},
 		Listed:                map[schema.GroupResource]bool{},
 		Unreadable:            map[schema.GroupResource]error{},
@@ -119,6 +122,7 @@ func (f *Facts) Observe(resource schema.GroupResource, object metav1.Object) err
 			f.objects[key] = nil
 		}
 	}
+	f.Releases.Observe(resource, object)
 	switch resource {
 	case namespaces:
 		if OptsOut(object.GetLabels(), object.GetAnnotations()) {

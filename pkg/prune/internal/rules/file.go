@@ -78,6 +78,13 @@ func (u *UserRules) addRule(node *yaml.Node) error {
 			}
 			return err
 		}),
+		"overrides": list(scalar(func(name string) error {
+			r.overrides = append(r.overrides, Name(name))
+			if !slices.ContainsFunc(All, func(builtIn Rule) bool { return builtIn.Name == Name(name) }) {
+				return fmt.Errorf("%q is not a built-in rule, such as %s", name, CertManager)
+			}
+			return nil
+		})),
 		"ownerGone": func(node *yaml.Node) error {
 			r.owner = new(ownerSource)
 			return r.owner.read(node)

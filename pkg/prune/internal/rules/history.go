@@ -1,10 +1,12 @@
 package rules
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/helm"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 )
 
@@ -25,17 +27,18 @@ func judgeKustomize(s *inventory.Secret, f *Facts) Finding {
 	return Finding{}
 }
 
-const helmType = "helm.sh/release.v1"
-
 func judgeHelm(s *inventory.Secret, f *Facts) Finding {
+	if s.Type != helm.RecordType {
+		return judgeHelmResource(s, f)
+	}
 	release := s.Labels["name"]
 	prefix := "sh.helm.release.v1." + release + ".v"
 	revisionOf := func(s *inventory.Secret) (int, bool) {
 		revision, err := strconv.Atoi(strings.TrimPrefix(s.Name, prefix))
-		return revision, err == nil && s.Type == helmType && s.Labels["owner"] == "helm" && s.Labels["name"] == release
+		return revision, err == nil && s.Type == helm.RecordType && helm.ReleaseOf(s.Labels) == release
 	}
 	revision, ok := revisionOf(s)
-	if !ok {
+	if !ok || release == "" {
 		return Finding{}
 	}
 	if s.Labels["status"] == "deployed" {
@@ -57,4 +60,30 @@ func judgeHelm(s *inventory.Secret, f *Facts) Finding {
 		return Needed.because("Helm release %s is %s", release, newestStatus)
 	}
 	return Delete.because("Helm release %s is at revision %d, and keeps a history of %d", release, newest, f.HelmHistory)
+}
+
+// judgeHelmResource is for a Secret that a chart made. Helm never removes a hook's when it uninstalls.
+func judgeHelmResource(s *inventory.Secret, f *Facts) Finding {
+	_, isHook := s.Annotations[helm.HookKey]
+	release := s.Annotations[helm.ReleaseNameKey]
+	if !isHook && release == "" {
+		return Finding{}
+	}
+	if s.AppliedBy != nil {
+		return Needed.because("%s applied it", s.AppliedBy)
+	}
+	// A hook does not say whose it is, but charts put the release's name in a label, or start names with it.
+	release = cmp.Or(release, s.Labels["app.kubernetes.io/instance"], s.Labels["release"])
+	if release != "" {
+		if f.Releases.Has(release) {
+			return Needed.because("part of Helm release %s", release)
+		}
+		return Unproven.because("Helm made it for the release %s, of which there is no record", release)
+	}
+	for _, record := range f.Releases.For(s.Namespace) {
+		if strings.HasPrefix(s.Name, record.Release) {
+			return Needed.because("a hook of Helm release %s", record.Release)
+		}
+	}
+	return Unproven.because("a Helm hook that is named after no installed release")
 }

@@ -30,7 +30,7 @@ func (r Rule) Protection(s *inventory.Secret, f *Facts) string {
 		}
 	}
 	for _, c := range conventions {
-		if !slices.Contains(c.rules, r.Name) && !slices.Contains(r.overrides, blanket(c.reason)) && c.matches(s) {
+		if c.matches(s) && !slices.Contains(r.overrides, c.reason) && !slices.ContainsFunc(c.rules, r.speaksFor) {
 			return c.reason
 		}
 	}
@@ -38,6 +38,10 @@ func (r Rule) Protection(s *inventory.Secret, f *Facts) string {
 		return fmt.Sprintf("its %s names %s, which exists", owner.Key, owner.Object)
 	}
 	return ""
+}
+
+func (r Rule) speaksFor(name Name) bool {
+	return name == r.Name || slices.Contains(r.standsInFor, name)
 }
 
 // OptsOut reports whether a Secret or a Namespace has the keep label or annotation.

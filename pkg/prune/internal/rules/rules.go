@@ -4,6 +4,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
@@ -23,32 +24,90 @@ const (
 	Helm           Name = "helm"
 )
 
-// Rule judges the Secrets of one system. It is asked only about those that nothing names.
+// Rule judges the Secrets of one system.
 type Rule struct {
 	Name      Name
 	ByDefault bool
-	Judge     func(*inventory.Secret, *Facts) Finding
-	// RestsOnAbsence is set for an opt-in rule whose evidence is that an object is not there.
+	// RestsOnAbsence is set when the evidence is that some object is not there. It may be back in a minute.
 	RestsOnAbsence bool
 	// OwnerResource is the resource of that object, as a rules file spells it.
 	OwnerResource string
 
-	overrides []blanket
-	// heedsAnyTag lets any label that names a live custom resource protect, not only an "owner".
-	heedsAnyTag bool
+	evidence func(*inventory.Secret, *Facts) Finding
+	// controllers are globs for the field managers under which the system writes its Secrets.
+	controllers []string
+	// controllerPrunes is set when the controller itself deletes such leftovers, whoever created them.
+	controllerPrunes bool
 	// ownerGroups are the API groups whose objects own such Secrets as part of the convention.
 	ownerGroups []string
+
+	// overrides are the reasons of conventions that do not stop the rule, besides its own.
+	overrides []string
+	// standsInFor are the built-in rules whose conventions do not stop a user's rule.
+	standsInFor []Name
+	// heedsAnyTag lets any label that names a live custom resource protect, not only an "owner".
+	heedsAnyTag bool
 }
 
 // All is every rule, in the order in which they are asked.
 var All = []Rule{
-	{Name: HyperShift, ByDefault: true, Judge: judgeHyperShift},
-	{Name: BootstrapToken, ByDefault: true, Judge: judgeBootstrapToken},
-	{Name: NodePassword, ByDefault: true, Judge: judgeNodePassword, ownerGroups: []string{nodes.Group}},
-	{Name: CertManager, Judge: judgeCertManager, RestsOnAbsence: true, ownerGroups: []string{certificates.Group}},
-	{Name: Kustomize, Judge: judgeKustomize, overrides: []blanket{gitOps, managedBy}},
-	{Name: ClusterAPI, Judge: judgeClusterAPI, RestsOnAbsence: true, ownerGroups: []string{clusters.Group, "controlplane." + clusters.Group, "bootstrap." + clusters.Group}},
-	{Name: Helm, Judge: judgeHelm},
+	{
+		Name: HyperShift, ByDefault: true, RestsOnAbsence: true, evidence: judgeHyperShift,
+		controllers: []string{"hypershift*", "ignition-server*"}, controllerPrunes: true,
+	},
+	{Name: BootstrapToken, ByDefault: true, evidence: judgeBootstrapToken},
+	{
+		Name: NodePassword, ByDefault: true, RestsOnAbsence: true, evidence: judgeNodePassword,
+		controllers: []string{"k3s*", "rke2*"}, controllerPrunes: true, ownerGroups: []string{nodes.Group},
+	},
+	{
+		Name: CertManager, RestsOnAbsence: true, evidence: judgeCertManager,
+		// Before it used server-side apply, cert-manager wrote under the name of its binary.
+		controllers: []string{"cert-manager*", "controller"}, ownerGroups: []string{certificates.Group},
+	},
+	{Name: Kustomize, RestsOnAbsence: true, evidence: judgeKustomize, overrides: []string{gitOps, managedBy}},
+	{
+		Name: ClusterAPI, RestsOnAbsence: true, evidence: judgeClusterAPI,
+		// Each of Cluster API's binaries is called manager.
+		controllers: []string{"manager", "capi-*", "cluster-api*"},
+		ownerGroups: []string{clusters.Group, "controlplane." + clusters.Group, "bootstrap." + clusters.Group},
+	},
+	{Name: Helm, evidence: judgeHelm},
+}
+
+// Systems is All, and what is known of Secrets that no built-in rule deletes.
+var Systems = append(slices.Clip(All), Rule{Name: accountToken, evidence: judgeAccountToken})
+
+// Judge says what the rule makes of a Secret, protections aside.
+func (r Rule) Judge(s *inventory.Secret, f *Facts) Finding {
+	finding := r.evidence(s, f)
+	if r.controllers == nil || !finding.Conclusion.Orphaned() && finding.Conclusion != NeedsValues {
+		return finding
+	}
+	if doubt := r.doubtOfOrigin(s); doubt != "" {
+		return Unproven.because("%s, but %s", finding.Reason, doubt)
+	}
+	return finding
+}
+
+// doubtOfOrigin asks who wrote the values. A controller's annotation outlasts them, and it cannot
+// make again what someone else put there.
+func (r Rule) doubtOfOrigin(s *inventory.Secret) string {
+	isController := func(w inventory.Write) bool { return matchesAny(w.Manager, r.controllers...) }
+	if r.controllerPrunes && !slices.ContainsFunc(s.Writes, isController) {
+		return ""
+	}
+	wrote := false
+	for _, w := range s.Writes {
+		if !isController(w) && w.OwnsValues() {
+			return w.Manager + " wrote values into it"
+		}
+		wrote = wrote || isController(w) && w.WroteValues()
+	}
+	if !wrote && !r.controllerPrunes {
+		return "managedFields does not show that " + string(r.Name) + " wrote its values"
+	}
+	return ""
 }
 
 // Conclusion is what a rule makes of a Secret.
@@ -63,6 +122,8 @@ const (
 	Undecidable
 	// Needed means that the Secret may still serve its purpose.
 	Needed
+	// Unproven is for a Secret that looks left over, where only the user can know.
+	Unproven
 	// Delete is for an orphan.
 	Delete
 	// Expire is for an orphan that must first be given an expiry.
@@ -70,6 +131,9 @@ const (
 	// Expiring is for an orphan whose expiry has yet to pass.
 	Expiring
 )
+
+// Orphaned reports whether the Secret's purpose is gone.
+func (c Conclusion) Orphaned() bool { return c >= Delete }
 
 // Finding is a conclusion, with a reason that a person can check.
 type Finding struct {

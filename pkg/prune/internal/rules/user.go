@@ -35,24 +35,59 @@ type userRule struct {
 	name      Name
 	olderThan *time.Duration
 	owner     *ownerSource
+	overrides []Name
 }
 
 // ownerSource says where a Secret has the name of the object that it serves.
 type ownerSource struct{ resource, label, annotation string }
 
+// rule lets the entry override the conventions that it names, and no others.
 func (u userRule) rule() Rule {
-	r := Rule{Name: u.name, Judge: u.judge, RestsOnAbsence: u.owner != nil, heedsAnyTag: u.owner == nil, overrides: []blanket{managedBy}}
-	if u.owner != nil {
-		r.OwnerResource = u.owner.resource
+	r := Rule{
+		Name: u.name, evidence: u.judge, overrides: []string{managedBy}, standsInFor: u.overrides,
+		heedsAnyTag: u.owner == nil && u.overrides == nil,
 	}
+	if u.owner != nil {
+		r.RestsOnAbsence, r.OwnerResource = true, u.owner.resource
+	}
+	for _, builtIn := range All {
+		if slices.Contains(u.overrides, builtIn.Name) {
+			r.ownerGroups = append(r.ownerGroups, builtIn.ownerGroups...)
+		}
+	}
+	r.RestsOnAbsence = r.RestsOnAbsence || u.overrides != nil
 	if u.types != nil {
-		r.overrides = append(r.overrides, foreignType)
+		r.overrides = append(r.overrides, foreignType, accountTokenType)
 	}
 	// A glob does not show that the user meant to reach into kube-system.
 	if u.namespaces != nil && !strings.ContainsAny(strings.Join(u.namespaces, ""), "*?[") {
 		r.overrides = append(r.overrides, systemNamespace)
 	}
 	return r
+}
+
+// Suggestion is an entry for a rules file that would delete some leftovers of one namespace.
+type Suggestion struct {
+	Name       Name                `json:"name"`
+	Namespaces []string            `json:"namespaces"`
+	Names      []string            `json:"names"`
+	Types      []corev1.SecretType `json:"types"`
+	Overrides  []Name              `json:"overrides,omitempty"`
+	OlderThan  string              `json:"olderThan"`
+}
+
+// Suggest returns the entry that would delete a Secret which the rule could not prove to be an
+// orphan, or else the protection that would stop that entry too.
+func (r Rule) Suggest(s *inventory.Secret, f *Facts, olderThan time.Duration) (entry *Suggestion, protection string) {
+	entry = &Suggestion{
+		Name: Name(s.Namespace+"-") + r.Name, Namespaces: []string{s.Namespace}, Names: []string{s.Name},
+		Types: []corev1.SecretType{s.Type}, OlderThan: duration.Format(olderThan),
+	}
+	if r.Name != accountToken {
+		entry.Overrides = []Name{r.Name}
+	}
+	written := userRule{Match: Match{namespaces: entry.Namespaces, types: entry.Types}, overrides: entry.Overrides}
+	return entry, written.rule().Protection(s, f)
 }
 
 func (u userRule) judge(s *inventory.Secret, f *Facts) Finding {

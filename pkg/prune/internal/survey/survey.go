@@ -41,19 +41,19 @@ type Survey struct {
 }
 
 // Run lists the Secrets, and only then what may name them: a Secret that is created together
-// with its user is then either seen with it, or not at all.
-func (s Survey) Run(ctx context.Context) (*rules.Facts, error) {
+// with its user is then either seen with it, or not at all. The finder can take more references.
+func (s Survey) Run(ctx context.Context) (*rules.Facts, *refs.Finder, error) {
 	now, err := s.Clients.Now(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	secrets, err := s.listSecrets(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	catalog, err := s.Clients.Discover(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	r := reading{Survey: s, catalog: catalog, facts: rules.NewFacts(now, secrets), finder: refs.NewFinder(secrets, s.Explained), access: access.NewIndex()}
 	for version, err := range catalog.Failed {
@@ -91,12 +91,12 @@ func (s Survey) Run(ctx context.Context) (*rules.Facts, error) {
 		})
 	}
 	if err := lists.Wait(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	r.facts.Readers = r.access.Readers()
 	r.finder.ApplySettings(r.facts.Readers.Controllers)
 	r.finder.Finish()
-	return r.facts, nil
+	return r.facts, r.finder, nil
 }
 
 // findResource reads RESOURCE[.GROUP] as kubectl does, but does not choose between two groups.

@@ -47,3 +47,27 @@ func judgeNodePassword(s *inventory.Secret, f *Facts) Finding {
 	}
 	return f.deleteIfGone(nodes, node)
 }
+
+const accountToken Name = "service-account-token"
+
+// recentUse is how long the API server's note of a token's last use shows that it is needed.
+const recentUse = 30 * 24 * time.Hour
+
+// judgeAccountToken never finds an orphan, since a token is made to be used from outside the cluster.
+func judgeAccountToken(s *inventory.Secret, f *Facts) Finding {
+	if s.Type != corev1.SecretTypeServiceAccountToken {
+		return Finding{}
+	}
+	lastUsed := s.Labels["kubernetes.io/legacy-token-last-used"]
+	if day, err := time.Parse(time.DateOnly, lastUsed); err == nil && f.Now.Sub(day) < recentUse {
+		return Needed.because("a ServiceAccount token that was used on %s", lastUsed)
+	}
+	account := s.Annotations[corev1.ServiceAccountNameKey]
+	for _, other := range f.Secrets.WithPrefix(s.Namespace, "") {
+		if other != s && other.Type == s.Type && other.Annotations[corev1.ServiceAccountNameKey] == account {
+			return Unproven.because("one of several tokens of ServiceAccount %s, though it may be used from outside "+
+				"the cluster", account)
+		}
+	}
+	return Finding{}
+}

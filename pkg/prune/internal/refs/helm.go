@@ -1,0 +1,39 @@
+package refs
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/helm"
+)
+
+// ReadRevision finds what a rollback to a Helm revision, its hooks or the next upgrade may need. It goes by
+// words, since a hook's script or a template's lookup names a Secret in no field.
+func (f *Finder) ReadRevision(record helm.Record, revision *helm.Revision) {
+	read := func(look func(*visitor)) {
+		v := f.visit(record.Object)
+		v.namespaces = []string{revision.Namespace}
+		look(v)
+		v.resolve()
+	}
+	// A namespace that one object gives says nothing of the others.
+	documents := func(at field, manifest string) {
+		for document := range strings.SplitSeq(manifest, "\n---") {
+			read(func(v *visitor) { v.words(at, document) })
+		}
+	}
+	documents(field{"Helm manifest"}, revision.Manifest)
+	for _, hook := range revision.Hooks {
+		documents(field{"Helm hook " + hook.Name}, hook.Manifest)
+	}
+	read(func(v *visitor) {
+		v.walk(field{"Helm values"}, revision.Config)
+		v.walk(field{"Helm chart's values"}, revision.Chart.Values)
+	})
+	for _, template := range revision.Chart.Templates {
+		if bytes.Contains(template.Data, []byte("lookup")) {
+			documents(field{"Helm " + template.Name}, string(template.Data))
+		}
+	}
+	f.sortExplained()
+}
