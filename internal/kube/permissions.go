@@ -46,7 +46,7 @@ func (c *Clients) Require(ctx context.Context, permissions ...Permission) error 
 		names[i] = p.String()
 	}
 	return problem.Failf("missing permission to %s", strings.Join(names, "; ")).
-		Hintf("'kubectl secrets help rbac' has the least role for each command")
+		Then("the manual has the least role for each command", problem.Help("rbac"))
 }
 
 // Denied returns those of the permissions that the user lacks.

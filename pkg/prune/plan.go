@@ -97,7 +97,8 @@ func NewPlan(ctx context.Context, config *rest.Config, options Options) (*Plan, 
 
 // checkPermissions leaves out the lists of other resources: lacking one makes a gap.
 func (p *policy) checkPermissions(ctx context.Context, clients *kube.Clients) error {
-	denied, err := clients.Denied(ctx, kube.Permission{Verb: "list", Resource: secretsResource.GroupResource()})
+	secrets := secretsResource.GroupResource()
+	denied, err := clients.Denied(ctx, kube.Permission{Verb: "list", Resource: secrets})
 	if len(denied) > 0 {
 		return problem.Failf("missing permission to list secrets cluster-wide").
 			Hintf("even a run in one namespace lists them in all, since one Secret can name another").
@@ -107,8 +108,12 @@ func (p *policy) checkPermissions(ctx context.Context, clients *kube.Clients) er
 		return err
 	}
 	var needed []kube.Permission
-	for _, verb := range []string{"get", "patch", "delete"} {
-		needed = append(needed, kube.Permission{Verb: verb, Resource: secretsResource.GroupResource(), Namespace: p.Namespace})
+	verbs := []string{"patch", "delete"}
+	if p.Backup != "" {
+		verbs = append(verbs, "get")
+	}
+	for _, verb := range verbs {
+		needed = append(needed, kube.Permission{Verb: verb, Resource: secrets, Namespace: p.Namespace})
 	}
 	return clients.Require(ctx, needed...)
 }
