@@ -25,20 +25,20 @@ var secretsResource = corev1.SchemeGroupVersion.WithResource("secrets")
 // Plan is a verdict and an action for each selected Secret. Its fields are for reading.
 type Plan struct {
 	// Items are sorted by namespace and name.
-	Items []Item
-	Gaps  []Gap
+	Items []Item `json:"items"`
+	Gaps  []Gap  `json:"unreadable"`
 	// Backup is the file that Apply wrote, if any.
-	Backup string
+	Backup string `json:"backup,omitempty"`
 	// Cluster is the UID of the namespace kube-system.
-	Cluster types.UID
+	Cluster types.UID `json:"cluster,omitempty"`
 	// Deferred counts the deletions beyond Options.Limit.
-	Deferred int
+	Deferred int `json:"deferred,omitempty"`
 	// Audit is nil without Options.AuditLogs.
-	Audit *AuditSummary
+	Audit *AuditSummary `json:"auditLog,omitempty"`
 	// Warnings are about input that may not do what was meant.
-	Warnings []string
+	Warnings []string `json:"warnings,omitempty"`
 	// SuggestedRules would delete the leftovers that no rule can prove to be orphans.
-	SuggestedRules []SuggestedRule
+	SuggestedRules []SuggestedRule `json:"suggestedRules,omitempty"`
 
 	clients *kube.Clients
 	policy  *policy

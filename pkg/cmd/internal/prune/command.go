@@ -10,11 +10,11 @@ import (
 
 // Command is the command prune-orphans.
 func Command() *cli.Command {
-	j := &job{options: prune.DefaultOptions()}
+	j := new(job)
 	c := &cli.Command{
 		Use:   "prune-orphans [NAME...]",
-		Short: "Remove leaked Secrets, and never one that is needed",
-		Long: `Remove leaked Secrets, and never one that is needed.
+		Short: "Remove Secrets that a rule shows to have lost their purpose",
+		Long: `Remove Secrets that a rule shows to have lost their purpose.
 
 Searches every resource in the cluster for references, gives each Secret a verdict, shows the
 plan and asks. After the answer it searches again, and acts only on what still holds.
@@ -23,11 +23,12 @@ plan and asks. After the answer it searches again, and acts only on what still h
   unknown        something that could name it could not be read          kept; exit code 1
   protected      opted out, too young, owned, or used by convention      kept
   orphan         a rule has evidence that its purpose is gone            deleted, or expired
-  unreferenced   nothing names it, and that is all that is known         reported
+  unreferenced   nothing names it, but no rule proves it an orphan       reported
 
 The default rules are hypershift, bootstrap-token and node-password. On request there are
 cert-manager, kustomize, cluster-api and helm, and your own in --rules-file.
 
+It cannot see a use from outside the cluster, or a name in a program's own code, so use --backup.
 To keep a Secret for good, label it or its Namespace kubectl-secrets.io/keep=true.`,
 		Example: `  # See what would go, in all namespaces
   kubectl secrets prune-orphans -A --dry-run

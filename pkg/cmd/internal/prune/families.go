@@ -21,7 +21,7 @@ func withoutGeneratedParts(text string) string {
 	return generatedRun.ReplaceAllString(generatedPart.ReplaceAllString(text, "*"), "*")
 }
 
-// foldFamilies gives one item, their oldest, for Secrets that differ only in generated parts of their names and reasons.
+// foldFamilies gives one item, their oldest, for Secrets whose names and reasons differ only in generated parts.
 func foldFamilies(items []prune.Item) []prune.Item {
 	type family struct {
 		namespace, pattern, traits string
@@ -34,7 +34,8 @@ func foldFamilies(items []prune.Item) []prune.Item {
 			reasons[item.Reason] = withoutGeneratedParts(item.Reason)
 		}
 		families[i] = family{item.Namespace, withoutGeneratedParts(item.Name), strings.Join([]string{
-			string(item.Verdict), string(item.Action), string(item.Type), item.WrittenBy, reasons[item.Reason], string(item.Outcome), item.Error,
+			string(item.Verdict), string(item.Action), string(item.Type), item.WrittenBy,
+			reasons[item.Reason], string(item.Outcome), item.Error,
 		}, "\n")}
 		members[families[i]] = append(members[families[i]], i)
 	}

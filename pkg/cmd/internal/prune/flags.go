@@ -1,6 +1,7 @@
 package prune
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -34,11 +35,13 @@ func (j *job) addFlags(c *cli.Command) {
 	o := &j.options
 	flags := c.Flags(cli.Everyday, cli.ManyClusters)
 	flags.BoolVarP(&j.allNamespaces, "all-namespaces", "A", false, "Judge the Secrets of all namespaces")
-	flags.StringVarP(&o.Selector, "selector", "l", "", "Judge only Secrets with these `LABELS`; references are still sought everywhere")
+	flags.StringVarP(&o.Selector, "selector", "l", "",
+		"Judge only Secrets with these `LABELS`; references are still sought everywhere")
 	flags.StringSliceVar(&j.rules, "rules", []string{string(prune.DefaultRules)},
 		"Orphan rules to apply: a list of `NAMES`, which may include default or all")
-	flags.BoolVar(&j.showAll, "show-all", false, "Show the Secrets that are in use or protected too, and each of a family")
-	c.Flags(cli.Everyday).StringVar(&o.Explain, "explain", "", "List everything that uses the Secret of this `NAME`, and change nothing")
+	flags.BoolVar(&j.showAll, "show-all", false, "Show every Secret in a row of its own, also those that are kept")
+	c.Flags(cli.Everyday).StringVar(&o.Explain, "explain", "",
+		"List everything that uses the Secret of this `NAME`, and change nothing")
 	c.DryRunFlag(cli.Everyday, &o.DryRun)
 	c.YesFlag(cli.Everyday, "Do not ask")
 	c.OutputFlag(cli.Everyday)
@@ -47,28 +50,38 @@ func (j *job) addFlags(c *cli.Command) {
 
 	c.Flags(keeping, cli.Carried, cli.ManyClusters, cli.MayBeEmpty).StringSliceVar(&o.Keep, "keep", nil,
 		"Keep Secrets that match these `GLOBS`, for NAME or NAMESPACE/NAME")
-	c.Flags(keeping, cli.Carried, cli.ManyClusters).DurationVar(&o.MinAge, "min-age", o.MinAge, "Keep Secrets that are younger than this")
+	c.Flags(keeping, cli.Carried, cli.ManyClusters).DurationVar(&o.MinAge, "min-age", prune.DefaultMinAge,
+		"Keep Secrets that are younger than this")
 	c.Flags(keeping, cli.Carried).StringArrayVar(&j.auditLogs, "audit-log", nil,
 		"Keep the Secrets that this audit log `FILE` shows to be read: JSON lines, gzip, or - for stdin; repeatable")
 
 	flags = c.Flags(rules, cli.ManyClusters)
-	flags.StringArrayVar(&o.RulesFiles, "rules-file", nil, "A YAML `FILE` with your own rules and keeps, which are all on; repeatable")
-	flags.IntVar(&o.HelmHistory, "helm-history", o.HelmHistory, "Turn on the helm rule, and keep this many of each release's newest revisions")
+	flags.StringArrayVar(&o.RulesFiles, "rules-file", nil,
+		"A YAML `FILE` with your own rules and keeps, which are all on; repeatable")
+	flags.IntVar(&o.HelmHistory, "helm-history", prune.DefaultHelmHistory,
+		"Turn on the helm rule, and keep this many of each release's newest revisions")
 	flags.DurationVar(&o.OrphanGrace, "orphan-grace", 0,
-		"Make the cert-manager, cluster-api and ownerGone rules mark first, and delete this much later")
-	flags.BoolVar(&o.IncludeUnreferenced, "include-unreferenced", false, "Mark unreferenced Secrets, and delete those marked at least --grace ago")
-	flags.DurationVar(&o.Grace, "grace", o.Grace, "How long a marked Secret must stay unreferenced")
+		"Where a rule rests on something being gone, mark the Secret first, and delete it this much later")
+	flags.BoolVar(&o.IncludeUnreferenced, "include-unreferenced", false,
+		"Mark unreferenced Secrets, and delete those marked at least --grace ago")
+	flags.DurationVar(&o.Grace, "grace", prune.DefaultGrace, "How long a marked Secret must stay unreferenced")
 	flags.BoolVar(&o.Unmark, "unmark", false, "Remove the marks that start a grace period, and do nothing else")
-	flags.StringSliceVar(&o.IgnoreResources, "ignore-resource", nil, "Go on if these `RESOURCES` (RESOURCE.GROUP or *.GROUP) cannot be read")
+	flags.StringSliceVar(&o.IgnoreResources, "ignore-resource", nil,
+		"Go on if these `RESOURCES` (RESOURCE.GROUP or *.GROUP) cannot be read")
 
 	flags = c.Flags(safety, cli.ManyClusters)
-	flags.IntVar(&o.Limit, "limit", 0, "Delete at most this many Secrets, oldest first, and leave the rest for later runs")
-	flags.IntVar(&o.MaxDelete, "max-delete", o.MaxDelete, "Refuse a plan with more deletions than this; -1 is no limit")
-	flags.Int64Var(&o.PageSize, "chunk-size", o.PageSize, "Objects in each page of a list; 0 turns paging off")
+	flags.IntVar(&o.Limit, "limit", 0,
+		"Delete at most this many Secrets, oldest first, and leave the rest for later runs")
+	o.MaxDelete = new(int)
+	flags.IntVar(o.MaxDelete, "max-delete", -1, "Refuse a plan with more deletions than this; -1 is no limit")
+	flags.Int64Var(&o.PageSize, "chunk-size", prune.DefaultPageSize, "Objects in each page of a list; 0 turns paging off")
 	flags = c.Flags(safety)
-	flags.StringVar(&j.planFile, "plan", "", "Do only what is in this `FILE`, the JSON of an earlier dry run with the same flags")
-	flags.StringVar(&o.Backup, "backup", "", "First write what will be deleted to this new `FILE`, or to one in this folder, encrypted with age")
-	flags.StringArrayVar(&o.BackupRecipients, "backup-recipient", nil, "An age public `KEY` that can open the backup; repeatable")
+	flags.StringVar(&j.planFile, "plan", "",
+		"Do only what is in this `FILE`, the JSON of an earlier dry run with the same flags")
+	flags.StringVar(&o.Backup, "backup", "",
+		"First write what will be deleted to this new `FILE`, or to one in this folder, encrypted with age")
+	flags.StringArrayVar(&o.BackupRecipients, "backup-recipient", nil,
+		"An age public `KEY` that can open the backup; repeatable")
 }
 
 func (j *job) check(env *cli.Env) error {
@@ -81,16 +94,20 @@ func (j *job) check(env *cli.Env) error {
 	}
 	// "--keep a b" would delete b, and nothing else.
 	if env.Has("keep") && len(names) > 0 {
-		return problem.Failf("--keep does not go with names as arguments, and %q was read as a Secret to prune", names[0]).
+		return problem.Failf("--keep does not go with names as arguments, and %q was read as a Secret to prune",
+			names[0]).
 			Hintf("to keep several Secrets, separate them with commas: --keep a,b")
 	}
 	if env.Has("keep") && len(o.Keep) == 0 {
 		env.Warnf("--keep is empty, so it matches no Secret")
 	}
 	if env.Has("grace") && !o.IncludeUnreferenced {
-		env.Warnf("--grace applies only with --include-unreferenced; to make a rule wait before it deletes, use --orphan-grace")
+		env.Warnf("--grace applies only with --include-unreferenced; to make a rule wait, use --orphan-grace")
 	}
-	o.Rules = nil
+	if o.MinAge < 0 || o.Grace < 0 || o.PageSize < 0 {
+		return problem.Failf("--min-age, --grace and --chunk-size cannot be negative")
+	}
+	o.Rules = []prune.Rule{}
 	for _, name := range j.rules {
 		o.Rules = append(o.Rules, prune.Rule(strings.TrimSpace(name)))
 	}
@@ -110,6 +127,8 @@ func (j *job) complete(env *cli.Env) (err error) {
 		}
 	}
 	o.Progress = env.Progress
+	o.MinAge, o.Grace = cmp.Or(o.MinAge, prune.Off), cmp.Or(o.Grace, prune.Off)
+	o.PageSize = cmp.Or(o.PageSize, prune.Off)
 	if j.planFile != "" {
 		return j.readPlan(env.Has("namespace"))
 	}

@@ -1,16 +1,15 @@
 package prune
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/term"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
@@ -23,24 +22,20 @@ const fewGaps = 5
 var (
 	verdicts  = []prune.Verdict{prune.InUse, prune.Unknown, prune.Protected, prune.Orphan, prune.Unreferenced}
 	actions   = []prune.Action{prune.Delete, prune.Expire, prune.Mark, prune.Unmark}
-	pastTense = map[prune.Action]string{prune.Delete: "deleted", prune.Expire: "set to expire", prune.Mark: "marked", prune.Unmark: "unmarked"}
+	pastTense = map[prune.Action]string{
+		prune.Delete: "deleted", prune.Expire: "set to expire", prune.Mark: "marked", prune.Unmark: "unmarked",
+	}
 )
 
 // document is the result as -o prints it.
 type document struct {
 	DryRun bool `json:"dryRun"`
 	// Summary counts all judged Secrets, whether or not Items has them.
-	Summary    map[prune.Verdict]int `json:"summary"`
-	Items      []prune.Item          `json:"items"`
-	Unreadable []prune.Gap           `json:"unreadable"`
-	Backup     string                `json:"backup,omitempty"`
-	Cluster    types.UID             `json:"cluster,omitempty"`
+	Summary map[prune.Verdict]int `json:"summary"`
+	prune.Plan
 	// Namespace is empty for all namespaces.
 	Namespace string                `json:"namespace,omitempty"`
 	Outcomes  map[prune.Outcome]int `json:"outcomes,omitempty"`
-	Deferred  int                   `json:"deferred,omitempty"`
-	AuditLog  *prune.AuditSummary   `json:"auditLog,omitempty"`
-	Warnings  []string              `json:"warnings,omitempty"`
 }
 
 type view struct {
@@ -52,23 +47,31 @@ type view struct {
 func (v view) report() document {
 	o := &v.job.options
 	r := document{
-		DryRun: o.DryRun, Summary: map[prune.Verdict]int{}, Items: []prune.Item{}, Unreadable: v.plan.Gaps, Backup: v.plan.Backup,
-		Cluster: v.plan.Cluster, Namespace: o.Namespace, Outcomes: map[prune.Outcome]int{}, Deferred: v.plan.Deferred, AuditLog: v.plan.Audit, Warnings: v.plan.Warnings,
+		Plan: *v.plan, DryRun: o.DryRun, Namespace: o.Namespace,
+		Summary: map[prune.Verdict]int{}, Outcomes: map[prune.Outcome]int{},
 	}
 	for _, verdict := range verdicts {
 		r.Summary[verdict] = 0
 	}
+	r.Items = make([]prune.Item, 0, v.count(v.shows))
 	for _, item := range v.plan.Items {
 		r.Summary[item.Verdict]++
 		if item.Outcome != "" {
 			r.Outcomes[item.Outcome]++
 		}
-		quiet := (o.Unmark || item.Verdict == prune.InUse || item.Verdict == prune.Protected) && item.Action == prune.Keep && item.Outcome == ""
-		if !quiet || v.job.showAll || o.Explain != "" || len(o.Names) > 0 {
+		if v.shows(item) {
 			r.Items = append(r.Items, item)
 		}
 	}
 	return r
+}
+
+// shows leaves out the Secrets that are kept as anyone would expect.
+func (v view) shows(item prune.Item) bool {
+	o := &v.job.options
+	expected := o.Unmark || item.Verdict == prune.InUse || item.Verdict == prune.Protected
+	return !expected || item.Action != prune.Keep || item.Outcome != "" || item.Overrules != "" ||
+		v.job.showAll || o.Explain != "" || len(o.Names) > 0
 }
 
 func (v view) showPlan() error {
@@ -84,6 +87,7 @@ func (v view) showPlan() error {
 		}
 		console.Notef("")
 	}
+	v.showSuggestions(console)
 	console.Notef("%s", v.summary(report))
 	if v.plan.Deferred > 0 {
 		console.Notef("--limit leaves %s for later runs.", words.Count(v.plan.Deferred, "Secret"))
@@ -104,9 +108,45 @@ func (v view) table(console *term.Console, items []prune.Item) error {
 	}
 	var rows [][]string
 	for _, row := range v.rows(items) {
-		rows = append(rows, []string{row.Namespace, row.Name, string(row.Verdict), string(row.Action), row.Age, string(row.Type), row.WrittenBy, row.Reason}[firstColumn:])
+		rows = append(rows, []string{
+			row.Namespace, row.Name, string(row.Verdict), string(row.Action),
+			row.Age, string(row.Type), row.WrittenBy, row.Reason,
+		}[firstColumn:])
 	}
-	return console.Table([]string{"NAMESPACE", "NAME", "VERDICT", "ACTION", "AGE", "TYPE", "WRITTEN-BY", "REASON"}[firstColumn:], rows)
+	header := []string{"NAMESPACE", "NAME", "VERDICT", "ACTION", "AGE", "TYPE", "WRITTEN-BY", "REASON"}
+	return console.Table(header[firstColumn:], rows)
+}
+
+// showSuggestions prints a rules file, cut to what fits a screen.
+func (v view) showSuggestions(console *term.Console) {
+	const fewRules, fewNames = 4, 12
+	suggested := v.plan.SuggestedRules
+	if len(suggested) == 0 || v.job.options.Unmark {
+		return
+	}
+	flow := func(value any) string {
+		text, _ := json.Marshal(value) // These are only strings.
+		return string(text)
+	}
+	console.Notef("Only you can tell whether a Secret that may be left over is still needed.")
+	console.Notef("To delete those that are not, keep their names in these rules, and pass them as --rules-file:")
+	console.Notef("rules:")
+	cut := len(suggested) > fewRules
+	for _, rule := range suggested[:min(len(suggested), fewRules)] {
+		cut = cut || len(rule.Names) > fewNames
+		console.Notef("- name: %s", rule.Name)
+		console.Notef("  namespaces: %s", flow(rule.Namespaces))
+		console.Notef("  names: %s", flow(rule.Names[:min(len(rule.Names), fewNames)]))
+		console.Notef("  types: %s", flow(rule.Types))
+		if rule.Overrides != nil {
+			console.Notef("  overrides: %s", flow(rule.Overrides))
+		}
+		console.Notef("  olderThan: %s", rule.OlderThan)
+	}
+	if cut {
+		console.Notef("# There are more. With -o json, suggestedRules has them all.")
+	}
+	console.Notef("")
 }
 
 func (v view) rows(items []prune.Item) []prune.Item {
@@ -127,7 +167,8 @@ func (v view) showCaveats() {
 		return
 	}
 	v.env.Notef("The audit log covers %s to %s (%s, %d events). Reads at other times are not seen.",
-		log.From.Format(time.RFC3339), log.To.Format(time.RFC3339), duration.HumanDuration(log.To.Sub(log.From)), log.Events)
+		log.From.Format(time.RFC3339), log.To.Format(time.RFC3339),
+		duration.HumanDuration(log.To.Sub(log.From)), log.Events)
 	if len(log.BulkReaders) > 0 {
 		v.env.Notef("These list or watch Secrets without naming them, so the log does not show which ones they use:")
 	}
@@ -169,7 +210,7 @@ func (v view) scope() string {
 func (v view) intentions() string {
 	var phrases []string
 	for _, action := range actions {
-		if count := v.count(func(item prune.Item) bool { return item.Action == action && item.Outcome == "" }); count > 0 {
+		if count := v.countOf(action, ""); count > 0 {
 			phrases = append(phrases, string(action)+" "+words.Count(count, "Secret"))
 		}
 	}
@@ -185,6 +226,10 @@ func (v view) count(matches func(prune.Item) bool) (count int) {
 	return count
 }
 
+func (v view) countOf(action prune.Action, outcome prune.Outcome) int {
+	return v.count(func(item prune.Item) bool { return item.Action == action && item.Outcome == outcome })
+}
+
 func (v view) result() cli.Result {
 	report := v.report()
 	planned := v.count(func(item prune.Item) bool { return item.Action.Writes() })
@@ -194,7 +239,13 @@ func (v view) result() cli.Result {
 		if report.DryRun || len(report.Outcomes) == 0 {
 			return nil
 		}
-		for _, item := range v.rows(slices.DeleteFunc(slices.Clone(report.Items), func(item prune.Item) bool { return item.Outcome == "" })) {
+		var settled []prune.Item
+		for _, item := range report.Items {
+			if item.Outcome != "" {
+				settled = append(settled, item)
+			}
+		}
+		for _, item := range v.rows(settled) {
 			name := item.Namespace + "/" + item.Name
 			switch item.Outcome {
 			case prune.Done:
@@ -225,7 +276,7 @@ func (v view) tally(report document) string {
 		}
 	}
 	for _, action := range actions {
-		add(v.count(func(item prune.Item) bool { return item.Action == action && item.Outcome == prune.Done }), pastTense[action])
+		add(v.countOf(action, prune.Done), pastTense[action])
 	}
 	add(report.Outcomes[prune.Gone], "already gone")
 	add(report.Outcomes[prune.Spared], "spared")
@@ -255,6 +306,7 @@ func (v view) explain() (cli.Result, error) {
 				return err
 			}
 		}
+		v.showSuggestions(v.env.Console)
 		return nil
 	}}, nil
 }
@@ -268,15 +320,23 @@ func (v view) leftUndone() error {
 		}
 		v.env.Warnf("%s could not be read: %s", gap.Resource, gap.Reason)
 	}
-	if unknown := v.count(func(item prune.Item) bool { return item.Verdict == prune.Unknown }); unknown > 0 && !v.job.options.Unmark {
+	unknown := v.count(func(item prune.Item) bool { return item.Verdict == prune.Unknown })
+	if unknown > 0 && !v.job.options.Unmark {
 		err := problem.Refusef("kept %s that could not be judged", words.Count(unknown, "Secret"))
 		if i := slices.IndexFunc(v.plan.Gaps, func(gap prune.Gap) bool { return !gap.Ignored }); i >= 0 {
-			return err.Hintf("restore access or, if you know that it names no Secret, pass --ignore-resource %s", shell.Quote(v.plan.Gaps[i].Resource))
+			return err.Then("restore access or, if you know that it names no Secret, go on without it",
+				problem.Again(v.ignoring(v.plan.Gaps[i].Resource)...))
 		}
 		return err.Hintf("fix what each one's reason says, or leave it out with --keep or --rules")
 	}
 	if failed := v.count(func(item prune.Item) bool { return item.Outcome == prune.Failed }); failed > 0 {
-		return problem.Refusef("%s could not be pruned", words.Count(failed, "Secret")).Hintf("it is safe to run the same command again")
+		return problem.Refusef("%s could not be pruned", words.Count(failed, "Secret")).
+			Hintf("it is safe to run the same command again")
 	}
 	return nil
+}
+
+// ignoring repeats the resources that are ignored already, as a flag in advice replaces the user's.
+func (v view) ignoring(resource string) []string {
+	return []string{"--ignore-resource", strings.Join(append(slices.Clip(v.job.options.IgnoreResources), resource), ",")}
 }
