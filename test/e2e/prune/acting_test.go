@@ -154,8 +154,8 @@ func TestBadFlagsAreRefused(t *testing.T) {
 			"--limit=0":          "at least 1",
 			"--plan=":            "--plan is empty",
 			"--unmark":           "only removes marks",
-			"--audit-log=":       "no such file",
-			"--rules-file=":      "no such file",
+			"--audit-log=":       "--audit-log is empty",
+			"--rules-file=":      "--rules-file is empty",
 		} {
 			w.run("--include-unreferenced", "--yes", flag).Exits(2, message)
 		}
