@@ -44,3 +44,13 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-root-ca.crt]
     verbs: [get]
+---
+# For --nodes, together with kubectl-secrets-node-access from nodes.yaml.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubectl-secrets-check-bootstrap-nodes
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]

@@ -33,6 +33,12 @@ type (
 	ID = finding.ID
 	// File is an input that has been read.
 	File = manifest.File
+	// Certificate is one that a check has read, with its dates.
+	Certificate = finding.Certificate
+	// ClusterAPIOptions select the clusters that Manifests touch or, without any, live Clusters.
+	ClusterAPIOptions = capi.Options
+	// KopsOptions name at least one of a store and a Terraform document.
+	KopsOptions = kops.Options
 )
 
 const (
@@ -46,12 +52,21 @@ const (
 	SeverityInfo = finding.Info
 )
 
+var (
+	// ErrNoClusterAPI means that live Clusters were asked of a cluster that does not serve them.
+	ErrNoClusterAPI = capi.ErrNotServed
+	// ErrNotKubeadm means that nodes were asked of a cluster that kubeadm did not set up.
+	ErrNotKubeadm = errors.New("this is not a kubeadm cluster")
+)
+
 // Report is the result of a check.
 type Report struct {
-	// Checked names the clusters, folders or Terraform resources.
+	// Checked names the clusters, nodes, folders or Terraform resources.
 	Checked []string `json:"checked"`
 	// Findings has the worst first.
 	Findings []Finding `json:"findings"`
+	// Certificates has every certificate that was read, sound or not.
+	Certificates []Certificate `json:"certificates"`
 	// Ignored has the findings that Ignore left out.
 	Ignored []Finding `json:"ignored,omitempty"`
 	// Secrets are those that ClusterAPIOptions.EmitSecrets built. They hold keys.
@@ -66,6 +81,13 @@ func (r Report) Count(severity Severity) (count int) {
 		}
 	}
 	return count
+}
+
+// CheckedNothing reports whether the run found nothing to check, and that finding is not ignored.
+func (r Report) CheckedNothing() bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool {
+		return f.ID == finding.NothingChecked && f.Severity == SeverityError
+	})
 }
 
 // IDs returns every ID that a check can report.
@@ -85,28 +107,6 @@ func (r Report) Ignore(ids ...ID) Report {
 	return r
 }
 
-// ClusterAPIOptions select the clusters that Manifests touch or, without any, live Clusters.
-type ClusterAPIOptions struct {
-	Manifests []File
-	// Clusters names live Clusters. Without names, all in the namespace are checked.
-	Clusters []string
-	// Namespace is also that of manifests that name none. The default is "default".
-	Namespace     string
-	AllNamespaces bool
-	// ClusterName is the cluster of manifests that do not name theirs.
-	ClusterName string
-	// EmitSecrets builds every missing Secret, or none if one cannot be built.
-	EmitSecrets bool
-	// ProbeEtcd connects to each external etcd endpoint.
-	ProbeEtcd bool
-	// The etcd files stand in for what a missing Secret should hold. Each may be nil.
-	EtcdCACert, EtcdCert, EtcdKey *File
-	// ExpiresWithin is how near an expiry must be to draw a warning. With zero, only what has expired is reported.
-	ExpiresWithin time.Duration
-	// KubectlFlags, such as --context=prod, go into the kubectl commands that fixes give.
-	KubectlFlags []string
-}
-
 // CheckClusterAPI checks against the management cluster or, with a nil config, the manifests alone.
 func CheckClusterAPI(ctx context.Context, config *rest.Config, o ClusterAPIOptions) (Report, error) {
 	if config == nil && len(o.Manifests) == 0 {
@@ -116,23 +116,11 @@ func CheckClusterAPI(ctx context.Context, config *rest.Config, o ClusterAPIOptio
 	if err != nil {
 		return Report{}, err
 	}
-	result, err := capi.Check(ctx, checker, clients, capi.Options{
-		Manifests: named(o.Manifests...), Clusters: o.Clusters, Namespace: cmp.Or(o.Namespace, metav1.NamespaceDefault), AllNamespaces: o.AllNamespaces,
-		ClusterName: o.ClusterName, EmitSecrets: o.EmitSecrets, ProbeEtcd: o.ProbeEtcd,
-		EtcdCACert: o.EtcdCACert, EtcdCert: o.EtcdCert, EtcdKey: o.EtcdKey, KubectlFlags: o.KubectlFlags,
-	})
-	return Report{Checked: result.Checked, Findings: checker.Sorted(), Secrets: result.Emitted}, err
-}
-
-// PKIOptions name one node's PKI folder. The default is /etc/kubernetes/pki.
-type PKIOptions struct {
-	Dir           string
-	ExpiresWithin time.Duration
-}
-
-// CheckPKI is CheckNodes for one node without a config.
-func CheckPKI(o PKIOptions) (Report, error) {
-	return CheckNodes(NodesOptions{Dirs: []string{cmp.Or(o.Dir, kubeadm.DefaultDir)}, ExpiresWithin: o.ExpiresWithin})
+	o.Manifests, o.Namespace = named(o.Manifests...), cmp.Or(o.Namespace, metav1.NamespaceDefault)
+	result, err := capi.Check(ctx, checker, clients, o)
+	report := reportOf(checker, result.Checked)
+	report.Secrets = result.Emitted
+	return report, err
 }
 
 // NodesOptions name the PKI folders of one kubeadm cluster's nodes. The default is this machine's.
@@ -150,18 +138,7 @@ func CheckNodes(o NodesOptions) (Report, error) {
 	}
 	checker := newChecker(o.ExpiresWithin)
 	err := kubeadm.Check(checker, o.Dirs, named(o.KubeadmConfigs...))
-	return Report{Checked: o.Dirs, Findings: checker.Sorted()}, err
-}
-
-// KopsOptions name at least one of a store and a Terraform document.
-type KopsOptions struct {
-	// StateDir is a local copy of one cluster's folder in the state store.
-	StateDir string
-	// Terraform is the output of terraform show -json, for a plan or a state.
-	Terraform *File
-	// ClusterName chooses among several kops_cluster resources.
-	ClusterName   string
-	ExpiresWithin time.Duration
+	return reportOf(checker, o.Dirs), err
 }
 
 // CheckKops compares the declared and the stored CA and, unless config is nil, the live one.
@@ -176,8 +153,12 @@ func CheckKops(ctx context.Context, config *rest.Config, o KopsOptions) (Report,
 	if o.Terraform != nil {
 		o.Terraform = &named(*o.Terraform)[0]
 	}
-	checked, err := kops.Check(ctx, checker, clients, kops.Options{StateDir: o.StateDir, Terraform: o.Terraform, ClusterName: o.ClusterName})
-	return Report{Checked: checked, Findings: checker.Sorted()}, err
+	checked, err := kops.Check(ctx, checker, clients, o)
+	return reportOf(checker, checked), err
+}
+
+func reportOf(checker keycheck.Checker, checked []string) Report {
+	return Report{Checked: checked, Findings: checker.Sorted(), Certificates: checker.ListedCertificates()}
 }
 
 // named gives findings something to call a file that the caller left unnamed.

@@ -95,7 +95,9 @@ func TestFiles(t *testing.T) {
 		"other PEM, lenient":   {stacked("files: [{path: /etc/ssl/own.crt, content: " + b64(crt(ca)) + "}]"), "warning:file-encoding"},
 		"a script":             {stacked(`files: [{path: /x.sh, content: "echo ${HOME} {{ ds.meta_data.hostname }}"}]`), ""},
 		"twice":                {stacked("files: [{path: /x}, {path: /x}]"), "error:field-conflict"},
-		"long in v1beta1":      {stacked("files: [{path: /x, content: " + strings.Repeat("a", 10241) + "}]"), ""},
+		"long in v1beta1":      {stacked("files: [{path: /x, content: " + strings.Repeat("a", 10241) + "}]"), "error:file-too-large"},
+		"long in v1alpha4":     {swap(stacked("files: [{path: /x, content: "+strings.Repeat("a", 10241)+"}]"), "v1beta1", "v1alpha4"), ""},
+		"at the limit":         {stacked("files: [{path: /x, content: " + strings.Repeat("é", 10240) + "}]"), ""},
 		"long in v1beta2":      {swap(stacked("files: [{path: /x, content: "+strings.Repeat("a", 10241)+"}]"), "v1beta1", "v1beta2"), "error:file-too-large"},
 		"from a Secret":        {stacked(fromSecret) + secret("x", "k", ""), ""},
 		"from an unseen one":   {stacked(fromSecret), "unverified:secret-unseen"},
@@ -161,8 +163,9 @@ func TestAMissingSecretIsNamedAtTheLineThatNeedsIt(t *testing.T) {
 	expect(t, report, err, "error:secret-missing error:secret-missing info:will-be-generated")
 	f := report.Findings[0]
 	const fix = "kubectl create secret generic prod-etcd -n 'my team' --from-file=tls.crt=etcd-ca.crt && " +
-		"kubectl label secret prod-etcd -n 'my team' cluster.x-k8s.io/cluster-name=prod"
-	if f.Object != "Secret my team/prod-etcd" || f.File != "cluster.yaml" || f.Line != 16 || f.Fix != fix {
+		"kubectl label secret prod-etcd -n 'my team' cluster.x-k8s.io/cluster-name=prod && " +
+		"kubectl annotate kubeadmcontrolplane --selector=cluster.x-k8s.io/cluster-name=prod -n 'my team' --overwrite "
+	if f.Object != "Secret my team/prod-etcd" || f.File != "cluster.yaml" || f.Line != 16 || !strings.HasPrefix(f.Fix.String(), fix) {
 		t.Errorf("got %+v", f)
 	}
 }

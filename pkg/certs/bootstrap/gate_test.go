@@ -59,12 +59,12 @@ func TestMaterialBesideTheClustersSecrets(t *testing.T) {
 	}
 	admin := kubeconfig(ca, leaf)
 	manifestCases{
-		"encryption config":    {stacked(inFiles("/enc", encryptionConfig(32))), ""},
+		"encryption config":    {stacked(inFiles("/enc", encryptionConfig(32))), "warning:file-unused"},
 		"with a short key":     {stacked(inFiles("/enc", encryptionConfig(5))), invalid},
 		"so, from a Secret":    {fromSecret("x") + secret("x", "k", encryptionConfig(5)), invalid},
 		"so, in a lone Secret": {stacked("") + secret("x", "k", encryptionConfig(5)), invalid},
 		"with a variable":      {stacked(inFiles("/enc", swap(encryptionConfig(3), b64("kkk"), "\"${KEY}\""))), "unverified:value-unknown"},
-		"named by the flag":    {stacked(inFiles("/enc", "TODO") + "\n    clusterConfiguration: {apiServer: {extraArgs: {encryption-provider-config: /enc}}}"), invalid},
+		"named by the flag":    {stacked(inFiles("/enc", "TODO") + "\n    clusterConfiguration: {apiServer: {extraArgs: {encryption-provider-config: /enc}, extraVolumes: [{hostPath: /enc, mountPath: /enc}]}}"), invalid},
 		"written by a script":  {stacked(inFiles("/x.sh", "cat >/enc <<E\n"+encryptionConfig(5)+"E\n")), unchecked},
 		"PEM in a command":     {stacked("preKubeadmCommands: [" + quote("echo '"+crt(ca)+"'") + "]"), unchecked},
 
@@ -80,7 +80,7 @@ func TestMaterialBesideTheClustersSecrets(t *testing.T) {
 		"key before the CA":   {stacked("") + secret("prod-ca", "tls.crt", key(ca)+crt(ca), "tls.key", key(ca)), "error:pem-form"},
 		"one CA for three":    {stacked("") + withCA + pairSecret("prod-proxy", ca) + pairSecret("prod-etcd", ca), "warning:ca-shared warning:ca-shared"},
 
-		"a token":            {join("token: abcdef.0123456789abcdef"), ""},
+		"a token":            {join("token: abcdef.0123456789abcdef"), "unverified:join-unverified"},
 		"malformed":          {join("token: CHANGEME, caCertHashes: [abc123]"), "error:join-invalid error:join-invalid"},
 		"a hash, and no CA":  {join("caCertHashes: ['sha256:" + strings.Repeat("0", 64) + "']"), unchecked},
 		"Azure's own Secret": {fromSecret("prod-md-0-azure-json"), "info:secret-unseen"},
@@ -157,8 +157,8 @@ func TestClusterClassPatches(t *testing.T) {
 }
 
 func TestTheCauseComesFirst(t *testing.T) {
-	report := must(checkLocal(t, external(clientFiles(crt(etcdClient), key(etcdClient))), bootstrap.ClusterAPIOptions{KubectlFlags: []string{"--context=my mgmt"}}))
-	if first := report.Findings[0]; !strings.HasPrefix(first.Message, "Cluster API does not consult files") || strings.Count(first.Fix, "'--context=my mgmt'") != 2 {
+	report := must(checkLocal(t, external(clientFiles(crt(etcdClient), key(etcdClient))), bootstrap.ClusterAPIOptions{}))
+	if first := report.Findings[0]; !strings.HasPrefix(first.Message, "Cluster API does not consult files") {
 		t.Errorf("got %+v", first)
 	}
 }

@@ -40,14 +40,15 @@ func TestKopsStore(t *testing.T) {
 	stored := func(text string) string { return `{"Data":"` + b64(text) + `"}` }
 	const nodeup = "igconfig/control-plane/a/nodeupconfig.yaml"
 	beside := func(other string) string { return keyset(olderID, entry(olderID, ca, ""), other) }
+	withEtcd := swap(kopsConfig, "spec: {", "spec: {etcdClusters: [{name: main}], ")
 	encrypting := swap(kopsConfig, "spec: {", "spec: {encryptionConfig: true, ")
 	for name, c := range map[string]struct {
 		changes tree
 		want    string
 	}{
 		"sound":                {nil, ""},
-		"before any update":    {tree{caKeyset: ""}, "info:will-be-generated"},
-		"keys elsewhere":       {tree{caKeyset: "", "config": swap(kopsConfig, "prod/pki", "other")}, "unverified:kops-store-elsewhere"},
+		"before any update":    {tree{caKeyset: ""}, "info:will-be-generated error:nothing-checked"},
+		"keys elsewhere":       {tree{caKeyset: "", "config": swap(kopsConfig, "prod/pki", "other")}, "unverified:kops-store-elsewhere error:nothing-checked"},
 		"CA lost":              {tree{caKeyset: "", "pki/private/etcd-peers-ca-main/keyset.yaml": keyset("1", entry("1", ca, ""))}, "error:kops-keyset"},
 		"staged":               {tree{caKeyset: keyset(olderID, entry(olderID, ca, ""), entry(newerID, otherCA, ""))}, "info:kops-rotating"},
 		"highest id wins":      {tree{caKeyset: keyset("", entry(newerID, ca, ""), entry(olderID, expired, ""))}, "info:kops-rotating warning:expired"},
@@ -82,7 +83,13 @@ func TestKopsStore(t *testing.T) {
 		"one is not YAML":      {tree{"pki/private/etcd-clients-ca/keyset.yaml": "a: [", caKeyset: keyset("1", entry("1", expired, ""))}, "error:input-unreadable error:expired"},
 		"config is not YAML":   {tree{"config": "a: ["}, "error:input-unreadable"},
 		"config is empty":      {tree{"config": "\n"}, "error:input-unreadable"},
-		"config not copied":    {tree{"config": ""}, "unverified:file-unseen"},
+		"config not copied":    {tree{"config": ""}, "error:file-missing"},
+		"config cut short":     {tree{"config": "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata:\n  name: pro"}, "error:input-unreadable"},
+		"nodeup cut short":     {tree{nodeup: "Assets: {amd64: [a]}"}, "error:input-unreadable"},
+		"keyset cut short":     {tree{caKeyset: "spec: {keys: [" + entry(olderID, ca, "") + "]}", "pki/private/etcd-clients-ca/keyset.yaml": store(nil)[caKeyset]}, "error:input-unreadable"},
+		"igconfig not copied":  {tree{"kops-version.txt": "1.34.0", "instancegroup/nodes": "{}"}, "error:file-missing"},
+		"keysets not copied":   {tree{"kops-version.txt": "1.34.0", "config": withEtcd}, strings.Repeat("error:kops-keyset ", 5)},
+		"own CA, before init":  {tree{"config": withEtcd}, ""},
 		"nodeup is empty":      {tree{nodeup: "\n"}, "error:input-unreadable"},
 		"a five-byte key":      {tree{"config": encrypting, "secrets/encryptionconfig": stored(encryptionConfig(5))}, "error:kops-secret"},
 		"update done":          {tree{"igconfig/control-plane/a/nodeupconfig.yaml": "KeypairIDs: {kubernetes-ca: '" + olderID + "'}"}, ""},

@@ -69,7 +69,11 @@ func checkNodes(t *testing.T, config string, nodes ...tree) (bootstrap.Report, e
 	return bootstrap.CheckNodes(o)
 }
 
-func pod(flags string) string { return "spec: {containers: [{command: [program, " + flags + "]}]}" }
+// pod has /etc/kubernetes mounted.
+func pod(flags string) string {
+	return "spec: {containers: [{command: [program, " + flags + "], volumeMounts: [{name: v, mountPath: /etc/kubernetes}]}], " +
+		"volumes: [{name: v, hostPath: {path: /etc/kubernetes}}]}"
+}
 
 func TestANodeThatHasRun(t *testing.T) {
 	const (
@@ -176,7 +180,7 @@ func TestTheKubeletsRotatedFile(t *testing.T) {
 	for want, rotated := range map[string]tree{
 		"":                       {"var/lib/kubelet/pki/dated.pem": crt(kubelet) + key(kubelet)},
 		"error:expired":          {"var/lib/kubelet/pki/dated.pem": crt(expired) + key(expired)},
-		"error:file-missing":     {"var/lib/kubelet/pki/kubelet.crt": crt(kubelet)},
+		"error:file-missing":     {"var/lib/kubelet/pki/older.pem": crt(kubelet)},
 		"unverified:file-unseen": nil,
 	} {
 		root := tree{"etc/kubernetes/pki/ca.crt": crt(ca), "etc/kubernetes/kubelet.conf": conf}.with(rotated).write(t)
@@ -185,7 +189,7 @@ func TestTheKubeletsRotatedFile(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		report, err := bootstrap.CheckPKI(bootstrap.PKIOptions{Dir: filepath.Join(root, "etc/kubernetes/pki")})
+		report, err := bootstrap.CheckNodes(bootstrap.NodesOptions{Dirs: []string{filepath.Join(root, "etc/kubernetes/pki")}})
 		expect(t, report, err, want+" info:node-role")
 	}
 }
@@ -196,7 +200,7 @@ func TestKeysThatOthersCanReach(t *testing.T) {
 		if err := os.Chmod(filepath.Join(dir, "ca.key"), mode); err != nil {
 			t.Fatal(err)
 		}
-		report, err := bootstrap.CheckPKI(bootstrap.PKIOptions{Dir: dir})
+		report, err := bootstrap.CheckNodes(bootstrap.NodesOptions{Dirs: []string{dir}})
 		expect(t, report, err, want)
 	}
 }

@@ -2,10 +2,7 @@ package bootstrap_test
 
 import (
 	"maps"
-	"path/filepath"
 	"testing"
-
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
 )
 
 // The end-to-end tests have the folders that kubeadm itself writes. These are the ones that people make.
@@ -38,7 +35,7 @@ func TestPartialPKIFolders(t *testing.T) {
 			files := tree{"pki/ca.crt": crt(ca), "pki/ca.key": key(ca)}
 			maps.Copy(files, c.changes)
 			maps.DeleteFunc(files, func(_, content string) bool { return content == "" })
-			report, err := bootstrap.CheckPKI(bootstrap.PKIOptions{Dir: filepath.Join(files.write(t), "pki")})
+			report, err := checkNodes(t, "", files)
 			expect(t, report, err, c.want+" info:will-be-generated")
 		})
 	}

@@ -55,7 +55,8 @@ func TestANamespaceThatDoesNotExist(t *testing.T) {
 	plane := management(t)
 	const manifest = "{kind: KubeadmControlPlane, metadata: {name: x, namespace: typo, labels: {cluster.x-k8s.io/cluster-name: x}}}"
 	check(t, plane.Kubeconfig, "-n", "typo").Exits(2, `there is no namespace "typo"`)
-	check(t, plane.Kubeconfig, "-n", harness.Namespace(t, plane)).Exits(0, "nothing-checked")
+	check(t, plane.Kubeconfig, "-n", harness.Namespace(t, plane)).Exits(2, "nothing-checked")
+	check(t, plane.Kubeconfig, "-n", harness.Namespace(t, plane), "--ignore", "nothing-checked").Exits(0, "1 ignored")
 	expect(t, checkStdin(t, plane.Kubeconfig, manifest, "-f", "-", "-o", "json"), "error:namespace-missing")
 	expect(t, checkStdin(t, plane.Kubeconfig, manifest+"\n---\n{kind: Namespace, metadata: {name: typo}}", "-f", "-", "-o", "json"))
 

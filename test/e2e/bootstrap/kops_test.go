@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -49,6 +50,9 @@ func TestTheLiveCAIsComparedOnlyWhenNamed(t *testing.T) {
 		return check(t, plane.Kubeconfig, "--kops-state", store, "--context", "test", "-o", "json")
 	}
 	expect(t, check(t, plane.Kubeconfig, "--kops-state", kopsStore(t, "", other), "-o", "json"))
+	cutShort := kopsStore(t, "", other)
+	harness.Must(t, os.RemoveAll(filepath.Join(cutShort, "pki")))
+	check(t, "", "--kops-state", cutShort).Exits(2, "nothing was checked")
 	expect(t, live(kopsStore(t, "", other)), "error:kops-drifted")
 	expect(t, live(kopsStore(t, "", plane.CA, other)), "info:kops-rotating", "info:kops-rotating")
 	expect(t, live(kopsStore(t, "distrustTimestamp: '2030-01-01T00:00:00Z'", plane.CA, other)).Exits(1, "kops trust keypair kubernetes-ca 1"), "error:kops-drifted")

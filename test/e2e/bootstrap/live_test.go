@@ -80,3 +80,40 @@ func TestMissingPermissionsAreNamed(t *testing.T) {
 	plane := management(t)
 	check(t, harness.As(t, plane), "-A").Exits(2, "missing permission to list secrets", "list clusters.cluster.x-k8s.io")
 }
+
+const bareCluster = `{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: bare, finalizers: [a/b]},
+ spec: {paused: true, controlPlaneRef: {kind: KubeadmControlPlane, name: bare}}}
+---
+{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: bare}, spec: {}}`
+
+func TestAClusterThatHasRunNeedsItsCAUntilItIsDeleted(t *testing.T) {
+	plane := management(t)
+	namespace := harness.Namespace(t, plane)
+	run := func() harness.Result { return check(t, plane.Kubeconfig, "-n", namespace, "-o", "json") }
+	harness.Kubectl(t, plane, bareCluster, "create", "-n", namespace, "-f", "-")
+	expect(t, run())
+
+	// A restore drops every status.
+	const machine = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: m}, spec: {clusterName: bare, providerID: p}}"
+	harness.Kubectl(t, plane, machine, "create", "-n", namespace, "-f", "-")
+	const lost = "error:secret-missing"
+	expect(t, run().Exits(1, "keep the Cluster paused", "annotate kubeadmcontrolplane bare "), lost, lost, lost, lost, "warning:secret-missing")
+
+	harness.Kubectl(t, plane, "", "delete", "cluster", "bare", "-n", namespace, "--wait=false")
+	expect(t, run(), "info:cluster-deleting")
+	successor := bareCluster + "\n---\n" + strings.Replace(caSecret("bare", testcert.NewCA("own")), "tls.key", "key", 1)
+	expect(t, checkStdin(t, plane.Kubeconfig, successor, "-f", "-", "-n", namespace, "-o", "json"), "error:secret-key-missing", "info:cluster-deleting")
+}
+
+func TestFixesAddressTheSameCluster(t *testing.T) {
+	plane := management(t)
+	manifest := externalEtcd(testcert.SelfSigned("client"), plane.EtcdURL)
+	result := checkStdin(t, plane.Kubeconfig, manifest, "-f", "-", "-n", harness.Namespace(t, plane), "--context=test", "-o", "json")
+	if fix := harness.JSON[report](result).Findings[0].Fix; strings.Count(fix, "kubectl ") != 3 || strings.Count(fix, "--context test") != 3 {
+		t.Errorf("got %s", fix)
+	}
+}
+
+func TestNodesTakeAKubeadmCluster(t *testing.T) {
+	check(t, harness.SharedPlane(t).Kubeconfig, "--nodes", "--yes").Exits(2, "not a kubeadm cluster")
+}

@@ -50,6 +50,7 @@ type report struct {
 		ID       string `json:"id"`
 		Severity string `json:"severity"`
 		Object   string `json:"object"`
+		File     string `json:"file"`
 		Message  string `json:"message"`
 		Fix      string `json:"fix"`
 	} `json:"findings"`

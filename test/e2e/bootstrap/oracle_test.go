@@ -11,7 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
@@ -31,7 +33,8 @@ func read(t *testing.T, path string) []byte {
 	return data
 }
 
-func TestWhateverKubeadmRejectsIsReported(t *testing.T) {
+func TestWhateverKubeadmRejectsIsReportedAndMended(t *testing.T) {
+	t.Parallel()
 	node, foreign := initNode(t, "ECDSA-P256"), initNode(t, "ECDSA-P256")
 	var names []string
 	for _, pattern := range []string{"*.conf", "pki/*.*", "pki/etcd/*"} {
@@ -74,11 +77,15 @@ func TestWhateverKubeadmRejectsIsReported(t *testing.T) {
 		}
 		// Ours first: kubeadm fills in what is absent.
 		ours := check(t, "", "--pki-dir", dir+"/pki", "--kubeadm-config", config, "--strict")
+		mended, mendedConfig := copyNode(t, dir)
 		if verdict := runPhases(t, dir, config); verdict.Code != 0 {
 			rejected++
 			if ours.Code != 1 {
 				t.Errorf("%q: kubeadm says %s\nand we say %s", append(done, name+" "+kind), verdict.Stderr, ours)
 			}
+		}
+		if err := followFixes(t, mended, mendedConfig, node); err != nil {
+			t.Errorf("%q: %v", append(done, name+" "+kind), err)
 		}
 	}
 	t.Logf("kubeadm rejected %d of %d", rejected, rounds)
@@ -98,9 +105,7 @@ func TestKubeadmsCommandsMendWhatIsFound(t *testing.T) {
 		write(t, filepath.Join(dir, name), read(t, c.source))
 		args := []string{"--pki-dir", dir + "/pki", "--kubeadm-config", config, "--fail-on", "unverified", "-o", "json"}
 		fix := harness.JSON[report](check(t, "", args...).Exits(1, c.command)).Findings[0].Fix
-		command := exec.CommandContext(t.Context(), "sh", "-c", fix)
-		command.Env = []string{"PATH=" + filepath.Dir(kubeadmPath(t)) + ":" + os.Getenv("PATH")}
-		harness.Capture(t, command).Exits(0)
+		paste(t, fix)
 		check(t, "", args...).Exits(0)
 	}
 }
@@ -111,4 +116,74 @@ func TestEveryPKIDirIsChecked(t *testing.T) {
 	check(t, "", "--pki-dir", node+"/pki", "--pki-dir", twin+"/pki", "--kubeadm-config", config, "--fail-on", "unverified").Exits(0)
 	const mismatch = "error:node-mismatch"
 	expect(t, check(t, "", "--pki-dir", node+"/pki", "--pki-dir", foreign+"/pki", "-o", "json"), mismatch, mismatch, mismatch, mismatch)
+}
+
+func paste(t *testing.T, line string) {
+	t.Helper()
+	assets, err := testplane.Assets(t.Context(), testplane.DefaultVersion)
+	harness.Must(t, err)
+	command := exec.CommandContext(t.Context(), "sh", "-c", line)
+	command.Env = []string{"PATH=" + filepath.Dir(kubeadmPath(t)) + ":" + assets + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
+	harness.Capture(t, command).Exits(0)
+}
+
+// readyCommand matches a fix that leaves nothing to decide, except that the config is right.
+var readyCommand = regexp.MustCompile(`^(?:(?:first see|make sure) .*Then, )?((?:mv|kubeadm|kubectl|openssl|sed) .*)`)
+
+// followFixes pastes each command. Where the fix is to restore a file, or to have an external CA
+// issue it, it takes the backup's. It fails unless that ends in a node that we and kubeadm accept.
+func followFixes(t *testing.T, dir, config, backup string) error {
+	t.Helper()
+	var result harness.Result
+	for range 3 {
+		result = check(t, "", "--pki-dir", dir+"/pki", "--kubeadm-config", config, "--strict", "--ignore", "key-exposed", "-o", "json")
+		if result.Code == 0 {
+			if verdict := runPhases(t, dir, config); verdict.Code != 0 {
+				return fmt.Errorf("the check is clean, and kubeadm says %s", verdict.Stderr)
+			}
+			return nil
+		}
+		var pasted []string
+		for _, f := range harness.JSON[report](result).Findings {
+			switch command := readyCommand.FindStringSubmatch(f.Fix); {
+			case f.Severity != "error" && f.Severity != "warning":
+			case command == nil:
+				restore(t, dir, backup, strings.TrimPrefix(f.File, dir))
+			case !slices.Contains(pasted, command[1]):
+				pasted = append(pasted, command[1])
+				paste(t, command[1])
+			}
+		}
+	}
+	return fmt.Errorf("three rounds of fixes left %s", result)
+}
+
+// restore puts back a file, and its other half unless that is kept off the node.
+func restore(t *testing.T, dir, backup, name string) {
+	for _, extension := range []string{".crt", ".pub", ".key", ".conf"} {
+		half := strings.TrimSuffix(name, filepath.Ext(name)) + extension
+		if _, err := os.Stat(dir + half); err == nil || half == name {
+			write(t, dir+half, read(t, backup+half))
+		}
+	}
+}
+
+func TestFixesEndAfterAnAddressHasChanged(t *testing.T) {
+	t.Parallel()
+	for name, changes := range map[string][]string{
+		"the node's":       {"192.0.2.1", "192.0.2.67"},
+		"the endpoint's":   {"127.0.0.1:6443", "api.test:6443"},
+		"both, with a VIP": {"192.0.2.1", "192.0.2.67", "127.0.0.1:6443", "192.0.2.100:443"},
+	} {
+		dir := t.TempDir()
+		moved := fmt.Sprintf(kubeadmConfig, dir, testplane.DefaultVersion, "ECDSA-P256")
+		const endpoint = "127.0.0.1:6443"
+		runPhases(t, dir, tempFile(t, []byte(strings.Replace(moved, endpoint, "old.test:6443", 1)))).Exits(0)
+		moved = strings.Replace(strings.NewReplacer(changes...).Replace(moved), endpoint, "old.test:6443", 1)
+		config := tempFile(t, []byte(moved))
+		check(t, "", "--pki-dir", dir+"/pki", "--kubeadm-config", config).Exits(1, "[old-address]")
+		if err := followFixes(t, dir, config, ""); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
 }

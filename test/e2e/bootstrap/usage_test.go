@@ -28,6 +28,8 @@ func TestWhatCannotBeCheckedDoesNotPass(t *testing.T) {
 		"--pki-dir . --probe-etcd":              "one at a time",
 		"--pki-dir . --pki-dir=":                "--pki-dir is empty",
 		"--kops-state a --kops-state b":         "only one value",
+		"--nodes -A":                            "takes no other input",
+		"--node-image x":                        "goes with --nodes",
 		"--kubeadm-config x":                    "goes with --pki-dir",
 		"--local -k . -f x":                     "neither -f nor -R",
 		"--local -f - --ignore expierd":         "not the id of a finding",

@@ -29,6 +29,7 @@ func TestWithAutomaticReload(t *testing.T) {
 	// The jobs look at every Secret, and status takes the config away, so these two run alone.
 	t.Run("the example CronJobs", c.testExampleCronJobs)
 	t.Run("status through Pods", c.testStatusThroughPods)
+	t.Run("check-bootstrap", c.testCheckBootstrap)
 	t.Run("rotate-keys under load", c.testRotateKeysUnderLoad)
 	t.Run("sync-cert proves every Pod", c.testSyncCertProvesEveryPod)
 }

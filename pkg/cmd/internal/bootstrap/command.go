@@ -3,6 +3,7 @@ package bootstrap
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -11,8 +12,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/encryption"
 )
 
 type job struct {
@@ -24,6 +27,8 @@ type job struct {
 	emitSecrets, probeEtcd        bool
 	etcdCACert, etcdCert, etcdKey string
 	pkiDirs                       []string
+	nodes                         bool
+	nodeImage, nodeNamespace      string
 	kubeadmConfigs                []string
 	kopsState, terraform          string
 	expiresWithin                 time.Duration
@@ -39,11 +44,14 @@ func Command() *cli.Command {
 		Long: `Check the certificates, keys and Secrets that a cluster is bootstrapped from, in one of:
 
   Cluster API   manifests (-f, -k), or the live Clusters of a management cluster
-  kubeadm       the PKI folder of one node or several (--pki-dir)
+  kubeadm       every control-plane node (--nodes), or PKI folders (--pki-dir)
   kOps          a copy of the state store (--kops-state), a Terraform plan or state (--terraform)
 
 It only reads. Each finding says what is wrong and how to fix it. What cannot be known from
-the input is "unverified". Errors exit 1; --fail-on makes warnings or the unverified do so too.`,
+the input is "unverified". Errors exit 1; --fail-on makes warnings or the unverified do so too.
+
+Cluster API's controllers do not watch Secrets, and their backoff lasts up to 17 minutes. So
+the fix for a Secret ends by annotating the control plane, which wakes them.`,
 		Example: `  # Check manifests against the management cluster's Secrets, or on their own
   kubectl secrets check-bootstrap -f cluster.yaml
   kubectl secrets check-bootstrap -f cluster.yaml --local
@@ -56,6 +64,9 @@ the input is "unverified". Errors exit 1; --fail-on makes warnings or the unveri
 
   # Gate a pull request on what kustomize builds
   kubectl secrets check-bootstrap -k clusters/prod --local --fail-on warning -o sarif
+
+  # Check the control-plane nodes of a running kubeadm cluster
+  kubectl secrets check-bootstrap --nodes
 
   # Check a kubeadm node, or copies of several nodes' folders against each other
   kubectl secrets check-bootstrap --pki-dir /etc/kubernetes/pki --kubeadm-config kubeadm.yaml
@@ -76,6 +87,7 @@ the input is "unverified". Errors exit 1; --fail-on makes warnings or the unveri
 	flags.BoolVar(&f.local, "local", false, "Check the manifests alone, without a management cluster")
 	flags.StringArrayVar(&f.pkiDirs, "pki-dir", nil, "kubeadm's PKI `FOLDER`, such as /etc/kubernetes/pki; repeat it to compare nodes")
 	c.Flags(cli.Everyday, cli.ManyClusters).BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Check the live Clusters of every namespace")
+	c.Flags(cli.Everyday, cli.ManyClusters).BoolVar(&f.nodes, "nodes", false, "Check every control-plane node of a kubeadm cluster, through Pods that only read")
 	c.OutputFlag(cli.Everyday, formatSARIF)
 
 	c.Flags(gating, cli.ManyClusters).DurationVar(&f.expiresWithin, "expires-within", 720*time.Hour, "Warn of certificates that expire within this time")
@@ -92,6 +104,8 @@ the input is "unverified". Errors exit 1; --fail-on makes warnings or the unveri
 	flags.StringVar(&f.etcdCert, "etcd-cert", "", "`FILE` with the API server's etcd client certificate, for a missing Secret")
 	flags.StringVar(&f.etcdKey, "etcd-key", "", "`FILE` with the key of --etcd-cert")
 
+	c.YesFlag(others, "Start the Pods of --nodes without asking")
+	encryption.NodeFlags(c, others, &f.nodeImage, &f.nodeNamespace)
 	c.Flags(others).StringArrayVar(&f.kubeadmConfigs, "kubeadm-config", nil, "kubeadm's config `FILE`, for all the --pki-dir folders or once for each")
 	flags = c.Flags(others, cli.Once)
 	flags.StringVar(&f.kopsState, "kops-state", "", "Local copy of one cluster's `FOLDER` in the kOps state store")
@@ -122,6 +136,10 @@ func (f *job) validate(env *cli.Env) error {
 	clusterAPI := env.Has("filename", "kustomize", "recursive", "all-namespaces", "emit-secrets", "probe-etcd") || etcdFile != ""
 	live := len(clusters) > 0 || f.allNamespaces
 	switch {
+	case f.nodes && (clusterAPI || live || f.isKubeadm() || f.isKops() || f.local):
+		return problem.Failf("--nodes checks the cluster of the kubeconfig, and takes no other input")
+	case !f.nodes && env.Has("node-image", "node-namespace"):
+		return problem.Failf("%s goes with --nodes", env.Given("node-image", "node-namespace"))
 	case f.isKubeadm() && f.isKops() || (f.isKubeadm() || f.isKops()) && (clusterAPI || len(clusters) > 0):
 		return problem.Failf("Cluster API, --pki-dir and kOps are checked one at a time, each with its own flags")
 	case len(f.kubeadmConfigs) > 0 && !f.isKubeadm():
@@ -164,6 +182,11 @@ func (f *job) run(ctx context.Context, env *cli.Env, clusters []string) (report 
 	}
 	in := &input{env: env}
 	switch {
+	case f.nodes:
+		return bootstrap.CheckLiveNodes(ctx, config, bootstrap.LiveNodesOptions{
+			NodeImage: f.nodeImage, NodeNamespace: f.nodeNamespace, ExpiresWithin: f.expiresWithin,
+			Confirm: func(nodes []string) error { return askAboutPods(ctx, env, nodes) },
+		})
 	case f.isKubeadm():
 		options := bootstrap.NodesOptions{Dirs: f.pkiDirs, KubeadmConfigs: in.files(ctx, f.kubeadmConfigs), ExpiresWithin: f.expiresWithin}
 		if in.err != nil {
@@ -178,8 +201,8 @@ func (f *job) run(ctx context.Context, env *cli.Env, clusters []string) (report 
 		return bootstrap.CheckKops(ctx, config, options)
 	}
 	options := bootstrap.ClusterAPIOptions{
-		Manifests:    append(in.manifests(ctx, f.filenames, f.recursive), in.kustomization(f.kustomize)...),
-		KubectlFlags: env.ClusterFlags(), Clusters: clusters, AllNamespaces: f.allNamespaces,
+		Manifests: append(in.manifests(ctx, f.filenames, f.recursive), in.kustomization(f.kustomize)...),
+		Clusters:  clusters, AllNamespaces: f.allNamespaces,
 		ClusterName: f.clusterName, EmitSecrets: f.emitSecrets, ProbeEtcd: f.probeEtcd, ExpiresWithin: f.expiresWithin,
 		EtcdCACert: in.file(ctx, f.etcdCACert), EtcdCert: in.file(ctx, f.etcdCert), EtcdKey: in.file(ctx, f.etcdKey),
 	}
@@ -197,6 +220,18 @@ func (f *job) run(ctx context.Context, env *cli.Env, clusters []string) (report 
 		env.Progress("Checking", 0, 0)
 	}
 	return bootstrap.CheckClusterAPI(ctx, config, options)
+}
+
+func askAboutPods(ctx context.Context, env *cli.Env, nodes []string) error {
+	err := env.Confirm(ctx, "Start short-lived Pods on "+words.List(nodes)+", to read their certificates?")
+	if errors.Is(err, cli.ErrCannotAsk) {
+		return problem.Failf("--nodes starts Pods on the nodes, and %w", cli.ErrCannotAsk).
+			Then("allow the Pods, which only read", problem.Again("--yes"))
+	}
+	if err == nil {
+		env.Progress("Reading the nodes", 0, 0)
+	}
+	return err
 }
 
 // failLevels are the values of --fail-on. Each also fails on those before it.

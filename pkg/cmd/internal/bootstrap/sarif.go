@@ -93,8 +93,11 @@ func sarifResultOf(f bootstrap.Finding, input string, suppressions []sarifSuppre
 		result.Level = string(f.Severity)
 	}
 	text := f.Object + ": " + f.Message
-	if f.Fix != "" {
-		text += "\nFix: " + f.Fix
+	if !f.Fix.IsZero() {
+		text += "\nFix: " + f.Fix.String()
+	}
+	if !f.Then.IsZero() {
+		text += "\nThen: " + f.Then.String()
 	}
 	result.Message.Text = strings.ReplaceAll(text, "](", `\](`) // SARIF would read it as a link.
 	location := sarifLocation{Logical: []sarifObject{{f.Object}}}

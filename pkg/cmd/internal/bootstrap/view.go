@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
@@ -37,6 +38,9 @@ func (f *job) result(env *cli.Env, report bootstrap.Report) cli.Result {
 		if f.isKubeadm() && len(f.kubeadmConfigs) == 0 {
 			env.Notef("Certificates were checked for the names that the node's own files show; --kubeadm-config adds the rest.")
 		}
+		if report.CheckedNothing() {
+			return problem.Failf("nothing was checked")
+		}
 		if f.gate.fails(report) {
 			return cli.ErrFindings
 		}
@@ -58,20 +62,19 @@ func printReport(linef func(format string, args ...any), report bootstrap.Report
 			linef("%s [%s] %s", f.Severity, f.ID, f.Object)
 		}
 		linef("  %s", f.Message)
-		if f.Fix != "" {
+		if !f.Fix.IsZero() {
 			linef("  fix: %s", f.Fix)
+		}
+		if !f.Then.IsZero() {
+			linef("  then: %s", f.Then)
 		}
 		linef("")
 	}
 	subject := words.Count(len(report.Checked), "object")
-	switch len(report.Checked) {
-	case 0:
-		linef("There is no Cluster to check here; -A looks in every namespace.")
-		return
-	case 1:
-		subject = report.Checked[0]
-	case 2:
-		subject = report.Checked[0] + " and " + report.Checked[1]
+	if len(report.Checked) == 0 {
+		subject = "nothing"
+	} else if len(report.Checked) <= 3 {
+		subject = words.List(report.Checked)
 	}
 	ignored := ""
 	if len(report.Ignored) > 0 {

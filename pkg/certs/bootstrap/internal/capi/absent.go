@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 )
@@ -31,9 +32,9 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 	}
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
 		c.Infof(finding.FileNotConsulted, inFiles[key].Place, "%s is in files, which Cluster API does not consult: it reads only Secret %s", inFiles[key].Name, name.Name).
-			Fixf("add --emit-secrets to this command and pipe it to '%s'; then remove the entry", c.kubectl("create", "-f", "-"))
+			Fixf("create the Secret, and afterwards remove the entry").Run(problem.Again("--emit-secrets").Pipe(createFromInput))
 	}
-	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place, Fix: c.createCommand(s)}
+	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place, Fix: problem.Advice{Command: c.createCommand(s)}}
 	switch doubt := c.doubtAbsence(s); {
 	case doubt != "":
 		missing.ID, missing.Severity, missing.Message = finding.SecretUnseen, finding.Unverified, name.Name+" must exist, and was not checked: "+doubt
@@ -47,14 +48,18 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 	case s.origin == supplied:
 		missing.Message = name.Name + " is missing: with external etcd, Cluster API creates no machine until it holds " + s.contents()
 	case running:
-		missing.Message = name.Name + " is missing from a cluster that is already initialized: machines cannot join, and older controllers generate a new one that no node trusts"
-		missing.Fix = "restore it from a backup or a control-plane node, never a new one: " + missing.Fix
+		missing.Message = name.Name + " is missing from a cluster that has already run: machines cannot join, and the controllers may generate a new one that no node trusts"
+		missing.Fix.Text = "restore it from a backup or a control-plane node, never a new one"
+		if c.object != nil && c.object.Text("spec", "paused") == "true" {
+			missing.Fix.Text = "keep the Cluster paused, and " + missing.Fix.Text
+		}
 	default:
 		missing.Message = name.Name + " is missing, so Cluster API will generate other material than the nodes get from files"
 		if c.local {
 			missing.Severity, missing.Message = finding.Warning, name.Name+" is not in the input; unless it exists, Cluster API will generate other material than the nodes get from files"
 		}
 	}
+	c.addWake(&missing)
 	c.offer(s, inFiles, missing)
 }
 
@@ -127,7 +132,7 @@ func (s slot) contents() string {
 
 // createCommand names local files, never the node's paths: run on a node of the management
 // cluster, those would pick up that cluster's own keys.
-func (c *clusterCheck) createCommand(s slot) string {
+func (c *clusterCheck) createCommand(s slot) problem.Command {
 	words := []string{"create", "secret", "generic", c.secretName(s.suffix).Name, "-n", c.Namespace}
 	stem := s.suffix
 	if stem == suffixEtcd {
@@ -136,5 +141,5 @@ func (c *clusterCheck) createCommand(s slot) string {
 	for _, key := range s.role.keys() {
 		words = append(words, "--from-file="+key+"="+stem+path.Ext(key))
 	}
-	return c.kubectl(words...) + " && " + c.labelCommand(s)
+	return problem.Kubectl(words...).And(c.labelCommand(s))
 }

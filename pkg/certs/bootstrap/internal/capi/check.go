@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,17 +19,24 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 )
 
-// Options are bootstrap.ClusterAPIOptions, which documents them.
+// Options select the clusters that Manifests touch or, without any, live Clusters.
 type Options struct {
-	Manifests                     []manifest.File
-	Clusters                      []string
-	Namespace                     string
-	AllNamespaces                 bool
-	ClusterName                   string
-	EmitSecrets                   bool
-	ProbeEtcd                     bool
+	Manifests []manifest.File
+	// Clusters names live Clusters. Without names, all in the namespace are checked.
+	Clusters []string
+	// Namespace is also that of manifests that name none. The default is "default".
+	Namespace     string
+	AllNamespaces bool
+	// ClusterName is the cluster of manifests that do not name theirs.
+	ClusterName string
+	// EmitSecrets builds every missing Secret, or none if one cannot be built.
+	EmitSecrets bool
+	// ProbeEtcd connects to each external etcd endpoint.
+	ProbeEtcd bool
+	// The etcd files stand in for what a missing Secret should hold. Each may be nil.
 	EtcdCACert, EtcdCert, EtcdKey *manifest.File
-	KubectlFlags                  []string
+	// ExpiresWithin is how near an expiry must be to draw a warning. With zero, only what has expired is reported.
+	ExpiresWithin time.Duration
 }
 
 // Result is what a check returns besides its findings.
@@ -86,7 +94,7 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 		result.Checked = append(result.Checked, c.subject())
 	}
 	if len(clusters) == 0 {
-		r.Unverifiedf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was checked").Fixf("name the namespace with -n, and the management cluster with --context")
+		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was checked").Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
 	}
 	r.checkUnreadSecrets(secrets)
 	if err := r.checkEtcdFiles(); err != nil {

@@ -25,6 +25,10 @@ type cluster struct {
 	configs  []*object
 	class    *object
 	dangling []danglingRef
+	// hasMachine is set if a Machine of it has come up. A restore keeps that, though it drops every status.
+	hasMachine bool
+	// unstarted are the live Machines that have their bootstrap data, and have not come up.
+	unstarted []string
 }
 
 type danglingRef struct {
@@ -57,9 +61,17 @@ func (c *cluster) certificatesDir() string {
 	return path.Clean(cmp.Or(c.configuration("certificatesDir").Text(), kubeadm.DefaultDir))
 }
 
+// isBeingDeleted is true of a live Cluster also when the input has one of its name.
+func (c *cluster) isBeingDeleted() bool {
+	return c.object != nil && !cmp.Or(c.object.live, c.object.Value).Get("metadata", "deletionTimestamp").IsEmpty()
+}
+
 // initialized reports whether the first control-plane node has come up, in any API version's words.
 func (c *cluster) initialized() bool {
-	return slices.ContainsFunc([]*object{c.object, c.controlPlane}, func(o *object) bool {
+	if c.isBeingDeleted() {
+		return false // What the input holds is for the next cluster of that name.
+	}
+	return c.hasMachine || slices.ContainsFunc([]*object{c.object, c.controlPlane}, func(o *object) bool {
 		if o == nil {
 			return false
 		}

@@ -1,8 +1,11 @@
 package capi
 
 import (
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/kubeadm"
@@ -24,6 +27,68 @@ type clusterCheck struct {
 }
 
 func (c *clusterCheck) check() {
+	if c.isBeingDeleted() {
+		if isSuccessor := c.object.isInput() && c.object.Get("metadata", "deletionTimestamp").IsEmpty(); !isSuccessor {
+			c.Infof(finding.ClusterDeleting, c.place(), "it is being deleted, and its Secrets go first, so it was not checked")
+			return
+		}
+		c.Infof(finding.ClusterDeleting, c.place(), "the live Cluster of this name is being deleted, so the input was checked as a new one")
+	}
+	findings := c.Record(c.checkMaterialOfCluster)
+	findings = append(findings, c.Record(func() { c.Again(findings, c.checkPrograms) })...)
+	for _, f := range findings {
+		if strings.HasPrefix(f.Object, kindSecret+" ") && f.File == "" {
+			c.addWake(f)
+		}
+		// Bootstrap data is written once, and the kubeconfig is no part of it.
+		inData := f.Object != ref{kindSecret, c.Namespace, c.secretName(suffixKubeconfig).Name}.String()
+		if f.Severity == finding.Error && inData && c.unstarted != nil && !c.initialized() {
+			remake := problem.Kubectl(append([]string{"delete", "machine", "-n", c.Namespace, "--wait=false"}, c.unstarted...)...)
+			f.Then = problem.Advise("once the cluster has the fix, replace the machines that got the old bootstrap data",
+				remake.And(f.Then.Command))
+		}
+	}
+}
+
+// wake returns the command that makes the controllers look at the Secrets again. They do not watch
+// them, and after a failure they wait for up to 17 minutes.
+func (c *clusterCheck) wake() (command problem.Command) {
+	if c.provider() != kubeadmProvider || c.Name == unnamed || hasVariable(c.Name) {
+		return command
+	}
+	annotate := func(objects ...string) problem.Command {
+		mark := "kubectl-secrets.io/woken=" + c.Now.UTC().Format(time.RFC3339)
+		return problem.Kubectl(slices.Concat([]string{"annotate"}, objects, []string{"-n", c.Namespace, "--overwrite", mark})...)
+	}
+	// Unlike a name, a selector does not fail for objects that are yet to be applied.
+	ofCluster := "--selector=" + clusterNameLabel + "=" + c.Name
+	switch {
+	case !strings.HasPrefix(c.controlPlaneKind, kindKCP):
+	case c.controlPlane != nil && c.controlPlane.kind == kindKCP && c.controlPlane.live.Exists():
+		command = annotate("kubeadmcontrolplane", c.controlPlane.name)
+	default:
+		command = annotate("kubeadmcontrolplane", ofCluster)
+	}
+	if slices.ContainsFunc(c.configs, func(o *object) bool { return o.kind == kindKubeadmConfig && o.live.Exists() && !o.isSpent() }) {
+		command = command.And(annotate("kubeadmconfig", ofCluster))
+	}
+	return command
+}
+
+// addWake completes the fix of a Secret that holds the controllers up.
+func (c *clusterCheck) addWake(f *finding.Finding) {
+	switch calls, wake := f.Fix.Command.Calls(), c.wake(); {
+	case f.Severity != finding.Error || wake.IsZero():
+	case len(calls) == 0:
+		f.Fix = problem.Advise(f.Fix.Text+". The controllers must then be woken, or they wait for up to 17 minutes", wake)
+	case calls[0].Program == problem.ProgramKubectl:
+		f.Fix.Command = f.Fix.Command.And(wake)
+	default:
+		f.Then = problem.Advise("store the result in the Secret, and wake the controllers", wake)
+	}
+}
+
+func (c *clusterCheck) checkMaterialOfCluster() {
 	c.reportUnknowns()
 	reach := c.reportPatches()
 	mode := c.etcdMode(reach)
@@ -69,6 +134,9 @@ func (c *clusterCheck) checkJoin(config *object) {
 		if part := config.config.Get(field); kubeadm.CheckJoin(c.Checker, part, c.issuers[suffixCA], itemOf) {
 			c.needsOwnCA(finding.CAHashMismatch, config.at(part), "caCertHashes", suffixCA)
 		}
+	}
+	if config.isInput() || config.kind != kindKubeadmConfig { // In a live one, the controller keeps its own token valid.
+		kubeadm.DoubtJoin(c.Checker, config.config.Get("joinConfiguration"), itemOf)
 	}
 }
 

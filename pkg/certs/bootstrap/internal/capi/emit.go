@@ -15,10 +15,13 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
+var createFromInput = problem.Kubectl("create", "-f", "-")
+
 // missingSecret is a finding that is held back until we know whether we emit its cure.
 type missingSecret struct {
 	finding.Finding
 	owner *cluster
+	wake  problem.Command
 	// usesEtcdFiles is set if the user's own etcd files went into it.
 	usesEtcdFiles bool
 	// Either built is set, or obstacle says why not.
@@ -28,7 +31,7 @@ type missingSecret struct {
 
 // offer builds a missing Secret from what is at hand, and checks it as if it existed.
 func (c *clusterCheck) offer(s slot, inFiles slotMaterial, f finding.Finding) {
-	missing := missingSecret{Finding: f, owner: c.cluster}
+	missing := missingSecret{Finding: f, owner: c.cluster, wake: c.wake()}
 	held := slotMaterial{}
 	var lacking []string
 	for _, key := range s.role.keys() {
@@ -135,10 +138,11 @@ func (r *run) settleMissing(probeFailed bool) []corev1.Secret {
 	for _, m := range r.missing {
 		if complete {
 			emitted = append(emitted, *m.built)
-			r.Infof(finding.SecretEmitted, m.Place, "%s is missing, and was written to standard output", m.built.Name).Fixf("pipe the output to: %s", r.kubectl("create", "-f", "-"))
+			r.Infof(finding.SecretEmitted, m.Place, "%s is missing, and was written to standard output", m.built.Name).
+				Fixf("pipe the output to").Run(createFromInput.And(m.wake))
 			continue
 		}
-		r.Addf(m.Severity, m.ID, m.Place, "%s", m.Message).Fixf("%s", m.Fix)
+		r.Addf(m.Severity, m.ID, m.Place, "%s", m.Message).Fix = m.Fix
 		if r.options.EmitSecrets && m.built == nil {
 			r.Errorf(finding.SecretNotEmitted, m.Place, "it cannot be built, so nothing was emitted: %s", m.obstacle).Fixf("supply valid certificates and keys, and run this again")
 		} else if r.options.EmitSecrets && probeFailed {

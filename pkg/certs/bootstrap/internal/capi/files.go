@@ -2,6 +2,7 @@ package capi
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"errors"
@@ -17,7 +18,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
-// longestInlineContent is the limit in v1beta2's schema.
+// longestInlineContent is the limit in the schemas of v1beta1 and v1beta2.
 const longestInlineContent = 10240
 
 func (c *clusterCheck) checkConfigs(slots []slot) {
@@ -32,8 +33,7 @@ func (c *clusterCheck) checkConfigs(slots []slot) {
 		switch {
 		case config == c.controlPlane:
 			c.checkConfig(config, pkiPaths)
-		case config.isInput() || config.Text("status", "dataSecretName") == "":
-			// A config that has yielded its bootstrap data is never read again.
+		case !config.isSpent():
 			c.checkConfig(config, nil)
 		}
 	}
@@ -51,6 +51,9 @@ func (c *clusterCheck) checkConfig(config *object, pkiPaths map[string]bool) {
 		item := c.content(config, file)
 		if item == nil {
 			continue
+		}
+		if kinds[config.kind].provider == kubeadmProvider {
+			c.checkPasted(item, "encode it in base64, and set encoding to base64, or to gzip+base64 for gzip")
 		}
 		name = path.Clean(name)
 		switch {
@@ -70,7 +73,8 @@ func (c *clusterCheck) checkConfig(config *object, pkiPaths map[string]bool) {
 	}
 	for _, user := range config.config.Items("users") {
 		c.exclusive(config, user, "passwd", "user "+user.Text("name"))
-		c.lookUp(config, user.Get("passwdFrom", "secret"), "the password of user "+user.Text("name"))
+		password := c.lookUp(config, user.Get("passwdFrom", "secret"), "the password of user "+user.Text("name"))
+		c.checkPastedUser(config, user, password)
 	}
 }
 
@@ -85,8 +89,8 @@ func (c *clusterCheck) content(config *object, file manifest.Value) *keycheck.It
 	item := &keycheck.Item{Place: config.at(file), Name: file.Text("path"), Data: []byte(file.Text("content")), Unknown: whyUnknown(file.Text("content"))}
 	c.exclusive(config, file, "content", item.Name)
 	if size := utf8.RuneCount(item.Data); size > longestInlineContent && config.isInput() &&
-		kinds[config.kind].provider == kubeadmProvider && strings.HasSuffix(config.Text("apiVersion"), "/v1beta2") {
-		c.Errorf(finding.FileTooLarge, item.Place, "%s has %d characters of content, and v1beta2 takes %d", item.Name, size, longestInlineContent).
+		kinds[config.kind].provider == kubeadmProvider && !strings.Contains(config.Text("apiVersion"), "/v1alpha") {
+		c.Errorf(finding.FileTooLarge, item.Place, "%s has %d characters of content, and Cluster API takes %d", item.Name, size, longestInlineContent).
 			Fixf("move the content to a Secret, and name that in contentFrom")
 	}
 	if config.config.Text("format") == "ignition" && strings.Contains(file.Text("encoding"), "gzip") {
@@ -153,3 +157,40 @@ func decodeFile(encoding string, data []byte) (decoded []byte, err error) {
 	}
 	return files.ReadAll(reader, "its content")
 }
+
+// checkPasted checks bytes that the bootstrap controller indents and pastes, as they are, into a YAML block.
+func (c *clusterCheck) checkPasted(item *keycheck.Item, fix string) {
+	if item.Unknown != "" {
+		return
+	}
+	// cloud-init's parser takes these two in a block, and ours does not everywhere.
+	text := strings.NewReplacer("\t", "_", "\ufeff", "_", "\n", "\n      ").Replace(string(item.Data))
+	if isListOfTwo("-   content: |\n      " + text + "\n-   path: next\n") {
+		return
+	}
+	why := "its first line is indented more than a later one, or it has a control character"
+	if !utf8.Valid(item.Data) {
+		why = "it is not UTF-8 text"
+	}
+	c.Errorf(finding.BootstrapData, item.Place, "%s makes the bootstrap data invalid YAML, so no machine boots: %s", item.Name, why).
+		Fixf("%s", fix)
+}
+
+// checkPastedUser checks the fields that go into cloud-init's config without quotes.
+func (c *clusterCheck) checkPastedUser(config *object, user manifest.Value, password *keycheck.Item) {
+	if kinds[config.kind].provider != kubeadmProvider || cmp.Or(config.config.Text("format"), "cloud-config") != "cloud-config" {
+		return
+	}
+	for _, field := range []string{"name", "passwd", "gecos", "groups", "homeDir", "shell", "primaryGroup", "sudo"} {
+		text := user.Text(field)
+		if field == "passwd" && password != nil && password.Unknown == "" {
+			text = string(password.Data)
+		}
+		if whyUnknown(text) == "" && !isListOfTwo("  - field: "+text+"\n  - name: next\n") {
+			c.Errorf(finding.BootstrapData, config.at(user), "%s of user %s makes the bootstrap data invalid YAML, so no machine boots: it is pasted in without quotes", field, user.Text("name")).
+				Fixf("keep it on one line, and put quotes into the value itself")
+		}
+	}
+}
+
+func isListOfTwo(text string) bool { return len(manifest.Parse(text).Items()) == 2 }

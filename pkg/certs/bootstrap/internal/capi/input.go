@@ -63,7 +63,7 @@ func reportPassedOver(checker keycheck.Checker, document manifest.Value, file st
 	switch kind := document.Text("kind"); {
 	case changesManifests(document, file):
 		checker.Unverifiedf(finding.KustomizationNotBuilt, place, "this kustomization changes or adds manifests, and -f reads only the files as they are").
-			Fixf("check what it builds: pass -k %s in place of -f", shell.Quote(filepath.Dir(file)))
+			Fixf("to check what it builds, pass -k %s in place of -f", shell.Quote(filepath.Dir(file)))
 	case groupOf(document) == "kubeadm.k8s.io":
 		checker.Uncheckedf(place, "this %s is for kubeadm itself, not for Cluster API", kind).Fixf("check it with its node: --pki-dir FOLDER --kubeadm-config %s", shell.Quote(file))
 	case kind == encryptionconfig.Kind:
@@ -104,7 +104,7 @@ func (r *run) checkUnreadSecrets(sorted []*secret) {
 			unread := secretFromManifest(source)
 			for _, key := range unread.keys() {
 				if item := unread.data[key]; isEncryptionConfig(item) {
-					r.checkEncryptionConfig(item)
+					r.EncryptionConfig(item)
 				} else if holdsMaterial(item.Data) {
 					r.Uncheckedf(unread.place, "it holds key material that no cluster in the input reads, so that was not checked")
 				}

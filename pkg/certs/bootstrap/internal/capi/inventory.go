@@ -33,6 +33,9 @@ type object struct {
 
 func (o *object) isInput() bool { return o != nil && o.file != "" }
 
+// isSpent reports whether a live config has yielded its bootstrap data, after which it is never read again.
+func (o *object) isSpent() bool { return !o.isInput() && o.Text("status", "dataSecretName") != "" }
+
 func (o *object) at(value manifest.Value) finding.Place {
 	return finding.Place{Object: o.String(), File: o.file, Line: cmp.Or(value.Line(), o.Line())}
 }

@@ -8,10 +8,11 @@ const (
 	clusterNameLabel  = "cluster.x-k8s.io/cluster-name"
 	controlPlaneLabel = "cluster.x-k8s.io/control-plane"
 
-	kindCluster      = "Cluster"
-	kindClusterClass = "ClusterClass"
-	kindKCP          = "KubeadmControlPlane"
-	kindSecret       = "Secret"
+	kindCluster       = "Cluster"
+	kindClusterClass  = "ClusterClass"
+	kindKCP           = "KubeadmControlPlane"
+	kindKubeadmConfig = "KubeadmConfig"
+	kindSecret        = "Secret"
 )
 
 // provider is who names and reads a cluster's Secrets.
@@ -49,7 +50,7 @@ var kinds = map[string]kindInfo{
 
 	kindKCP:                       {group: controlPlaneGroup, provider: kubeadmProvider, config: []string{"spec", "kubeadmConfigSpec"}},
 	"KubeadmControlPlaneTemplate": {group: controlPlaneGroup, provider: kubeadmProvider, config: []string{"spec", "template", "spec", "kubeadmConfigSpec"}},
-	"KubeadmConfig":               {group: bootstrapGroup, provider: kubeadmProvider, config: inSpec},
+	kindKubeadmConfig:             {group: bootstrapGroup, provider: kubeadmProvider, config: inSpec},
 	"KubeadmConfigTemplate":       {group: bootstrapGroup, provider: kubeadmProvider, config: inTemplate},
 
 	"KThreesControlPlane":         {group: controlPlaneGroup, provider: k3s, config: []string{"spec", "kthreesConfigSpec"}},

@@ -2,13 +2,17 @@ package capi
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
 func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
@@ -21,7 +25,7 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 	}
 	refuse := func(field, file string) *keycheck.Item { //nolint:unparam // Other callers of Kubeconfig can open the file.
 		c.Errorf(finding.KubeconfigInvalid, item.Place, "%s in %s names the local file %s, which the controllers do not have", field, item.Name, file).
-			Fixf("embed the files: kubectl config view --minify --flatten")
+			Fixf("embed the files").Run(keycheck.Flatten)
 		return nil
 	}
 	var config *keycheck.Kubeconfig
@@ -29,7 +33,7 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 	found := c.secrets[c.secretName(suffixKubeconfig)]
 	if c.initialized() && config != nil && config.Trusted != nil && slices.ContainsFunc(findings, keycheck.IsOfAnotherCA) {
 		for _, f := range slices.DeleteFunc(findings, func(f *finding.Finding) bool { return !keycheck.IsOfAnotherCA(f) }) {
-			f.Fix = c.fixForAnotherCA(found)
+			f.Fixf("%s", c.fixForAnotherCA(found))
 		}
 		return
 	}
@@ -37,25 +41,58 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 		return
 	}
 	if name := c.secretName(suffixCA).Name; slices.Contains(c.generated, name) {
-		c.Warnf(finding.KubeconfigCA, item.Place, "there is a kubeconfig but no %s, so it will not match the CA that gets generated", name).
+		f := c.Warnf(finding.KubeconfigCA, item.Place, "there is a kubeconfig but no %s, so it will not match the CA that gets generated", name).
 			Fixf("supply the CA that it was made from; only for a cluster that has never run, you can delete the kubeconfig Secret")
+		if !c.local && config.Client != nil {
+			f.Severity = finding.Error
+		}
 	}
-	renewable := config.Clusters[c.Name] != nil
-	for _, user := range config.AuthInfos {
-		renewable = renewable && len(user.ClientCertificateData) > 0
+	if found.secretType != managedSecretType && !found.controlled {
+		c.Infof(finding.KubeconfigNotRenewed, found.place, "its type is %s, not %s, so Cluster API will never renew it", cmp.Or(found.secretType, corev1.SecretTypeOpaque), managedSecretType)
+		return
+	}
+	remake := problem.Kubectl("delete", "secret", found.Name, "-n", found.Namespace)
+	for _, f := range findings {
+		if keycheck.IsOfAnotherCA(f) && found.source == nil {
+			f.Fixf("if this kubeconfig reaches a running cluster, keep it, and restore %s. Only if the cluster has never run, "+
+				"have a new one generated", serverCA.Name).Run(remake)
+		}
+	}
+	f := c.checkRenewal(config, found)
+	if f == nil {
+		return
+	}
+	f.Fixf("create it again as type Opaque, and renew it yourself")
+	// Deleting it is safe only where Cluster API can make the next one from the same CA.
+	hasSigner := serverCA.Certificates != nil && c.held[suffixCA][keyKey] != nil
+	if hasSigner && found.source == nil && !slices.ContainsFunc(findings, keycheck.IsOfAnotherCA) {
+		f.Fixf("to keep it, create it again as type Opaque. Otherwise save a copy, and have a new one generated").Run(remake)
+	}
+}
+
+// renewalAhead is how long before its expiry KubeadmControlPlane renews a kubeconfig.
+const renewalAhead = 365 * 24 * time.Hour / 2
+
+// checkRenewal follows KubeadmControlPlane, which tries it before all work on machines, and stops if it fails.
+func (c *clusterCheck) checkRenewal(config *keycheck.Kubeconfig, found *secret) *finding.Finding {
+	const halts = "so KubeadmControlPlane fails on it, and creates or replaces no machine"
+	var due time.Time
+	for _, name := range slices.Sorted(maps.Keys(config.AuthInfos)) {
+		chain, err := material.ParseCertificates(config.AuthInfos[name].ClientCertificateData)
+		if err != nil {
+			return c.Errorf(finding.KubeconfigNotRenewed, found.place, "its user %q has no embedded client certificate, %s", name, halts)
+		}
+		if at := chain[0].NotAfter.Add(-renewalAhead); due.IsZero() || at.Before(due) {
+			due = at
+		}
 	}
 	switch {
-	case found.secretType != managedSecretType && !found.owned:
-		c.Infof(finding.KubeconfigNotRenewed, found.place, "its type is %s, not %s, so Cluster API will never renew it", cmp.Or(found.secretType, corev1.SecretTypeOpaque), managedSecretType)
-	case !renewable:
-		// Deleting it is safe only where Cluster API has a CA to make the next one from.
-		fix := "create it again as type Opaque, and renew it yourself"
-		if serverCA.Certificates != nil && len(findings) == 0 {
-			fix += "; or save a copy and delete the Secret, to have it generated"
-		}
-		c.Warnf(finding.KubeconfigNotRenewed, found.place, "Cluster API will try to renew it and fail: that takes a cluster entry named %q and a client certificate for every user", c.Name).
-			Fixf("%s", fix)
+	case config.Clusters[c.Name] != nil || hasVariable(c.Name):
+		return nil
+	case due.Before(c.Now):
+		return c.Errorf(finding.KubeconfigNotRenewed, found.place, "it is due for renewal and has no cluster entry named %q, %s", c.Name, halts)
 	}
+	return c.Warnf(finding.KubeconfigNotRenewed, found.place, "it has no cluster entry named %q, so KubeadmControlPlane will stop work when it is due for renewal, on %s", c.Name, due.Format(time.DateOnly))
 }
 
 // fixForAnotherCA is for a running cluster, whose nodes still have the CA that its kubeconfig was made from.

@@ -2,6 +2,7 @@ package capi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,9 @@ import (
 )
 
 const concurrentLists = 8
+
+// ErrNotServed means that the cluster is no management cluster.
+var ErrNotServed = errors.New("this cluster does not serve Cluster API's Clusters")
 
 var secretsResource = corev1.SchemeGroupVersion.WithResource("secrets")
 
@@ -40,8 +44,8 @@ func (m *management) readObjects(ctx context.Context, o Options) error {
 	if i := slices.IndexFunc(resources, func(r kube.Resource) bool { return r.Kind == kindCluster }); i >= 0 {
 		m.clusters = &resources[i]
 	} else if len(o.Manifests) == 0 {
-		return problem.Failf("this cluster does not serve Cluster API's Clusters").
-			Hintf("choose the management cluster with --context, or name what to check with -f, --pki-dir, --kops-state or --terraform")
+		return problem.Failf("%w", ErrNotServed).
+			Hintf("choose the management cluster with --context, or name what to check with -f, --nodes, --pki-dir, --kops-state or --terraform")
 	}
 	m.namespaces = m.scope(o)
 	type listing struct {

@@ -3,13 +3,11 @@ package capi
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 )
 
@@ -26,7 +24,7 @@ func (r *run) checkNamespaces(ctx context.Context, m *management) error {
 			return problem.Failf("there is no namespace %q", name).Hintf("name the Clusters' namespace with -n, or pass -A")
 		case apierrors.IsNotFound(err):
 			r.Errorf(finding.NamespaceMissing, place, "it does not exist, and the input does not create it, so no Secret was found there").
-				Fixf("correct the name or --context; if it is new: %s", r.kubectl("create", "namespace", name))
+				Fixf("correct the name or --context; if it is new").Run(problem.Kubectl("create", "namespace", name))
 		case apierrors.IsForbidden(err):
 			r.Unverifiedf(finding.NamespaceMissing, place, "nothing was found in it, and you may not ask whether it exists").Fixf("check its spelling, or get permission to get namespaces")
 		case err != nil:
@@ -34,9 +32,4 @@ func (r *run) checkNamespaces(ctx context.Context, m *management) error {
 		}
 	}
 	return nil
-}
-
-// kubectl returns a command for the management cluster.
-func (r *run) kubectl(args ...string) string {
-	return shell.Join(slices.Concat([]string{"kubectl"}, args, r.options.KubectlFlags)...)
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/encryptionconfig"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/kubeadm"
@@ -36,16 +35,6 @@ func isEncryptionConfig(item *keycheck.Item) bool {
 	return slices.ContainsFunc(documents, func(d manifest.Value) bool { return strings.HasPrefix(d.Text("kind"), "EncryptionConfig") })
 }
 
-func (r *run) checkEncryptionConfig(item *keycheck.Item) {
-	if !r.Known(item) {
-		return
-	}
-	if _, err := encryptionconfig.Decode(item.Data); err != nil {
-		r.Errorf(finding.EncryptionConfig, item.Place, "%s is not a valid EncryptionConfiguration: %v", item.Name, err).
-			Fixf("correct it, and keep every key that Secrets were stored with; this makes a new key: head -c 32 /dev/urandom | base64")
-	}
-}
-
 func isCertificateFile(name string) bool {
 	return slices.Contains([]string{".crt", ".cert"}, path.Ext(name))
 }
@@ -57,11 +46,10 @@ func looksLikePEM(name string) bool {
 // checkOtherFiles checks a config's decoded files that no Secret of the cluster stands for.
 func (c *clusterCheck) checkOtherFiles(config *object) {
 	others := c.otherFiles[config]
-	flagged, _ := kubeadm.ExtraArg(config.config.Get("clusterConfiguration", "apiServer"), "encryption-provider-config")
-	paired := map[string]bool{}
+	paired, named := map[string]bool{}, c.namedFiles(config)
 	for _, name := range slices.Sorted(maps.Keys(others)) {
 		item := others[name]
-		if keyName := keyFileOf(name); others[keyName] != nil && (isCertificateFile(name) || bytes.Contains(item.Data, []byte("BEGIN CERTIFICATE-"))) {
+		if keyName := keyFileOf(name); others[keyName] != nil && (c.inPKI(name) || !named[name]) && (isCertificateFile(name) || bytes.Contains(item.Data, []byte("BEGIN CERTIFICATE-"))) {
 			paired[name], paired[keyName] = true, true
 			c.checkPairInFiles(config, item, others[keyName])
 		}
@@ -71,8 +59,13 @@ func (c *clusterCheck) checkOtherFiles(config *object) {
 		isPEM := looksLikePEM(name) || bytes.HasPrefix(bytes.TrimSpace(item.Data), []byte("-----BEGIN "))
 		switch {
 		case paired[name]:
-		case name == flagged || isEncryptionConfig(item):
-			c.checkEncryptionConfig(item)
+		case named[name] && !c.inPKI(name): // It is checked as what its flag takes.
+		case isEncryptionConfig(item):
+			if c.EncryptionConfig(item) != nil && !named[name] {
+				c.checkUnusedEncryptionConfig(config, item)
+			}
+		case config == c.controlPlane && kubeadm.IsKubeconfig(name) && c.provider() == kubeadmProvider:
+			c.checkNodeKubeconfig(item)
 		case isCertificateFile(name) || isPEM && bytes.Contains(item.Data, []byte("BEGIN CERTIFICATE-")):
 			c.checkPairInFiles(config, item, nil)
 		case isPEM && privateKeyMarker.Match(item.Data) || path.Ext(name) == ".key" && c.inPKI(name):

@@ -10,7 +10,7 @@ import (
 )
 
 // patchReach is what the patches that we could not apply may change.
-type patchReach struct{ etcdMode, etcdDetails, files bool }
+type patchReach struct{ etcdMode, etcdDetails, files, programs bool }
 
 // undeterminedPatch needs a variable or an extension.
 type undeterminedPatch struct {
@@ -36,7 +36,7 @@ func (r *resolver) patched(use templateUse) *object {
 		switch enabledIf := strings.TrimSpace(patch.Text("enabledIf")); {
 		case enabledIf == "false":
 		case !patch.Get("external").IsEmpty():
-			reach = patchReach{true, true, true}
+			reach = patchReach{true, true, true, true}
 		default:
 			reach = use.apply(&result, patch, enabledIf == "" || enabledIf == "true")
 		}
@@ -70,6 +70,9 @@ func (use templateUse) apply(template *object, patch manifest.Value, enabled boo
 			}
 			reach.etcdMode = reach.etcdMode || contains(pointer, external)
 			reach.etcdDetails = reach.etcdDetails || overlaps(pointer, external)
+			reach.programs = reach.programs || slices.ContainsFunc([]string{"apiServer", "controllerManager", "scheduler"}, func(component string) bool {
+				return overlaps(pointer, root+"/clusterConfiguration/"+component)
+			}) || overlaps(pointer, root+"/initConfiguration/patches")
 			reach.files = reach.files || overlaps(pointer, root+"/files") || overlaps(pointer, root+"/users")
 		}
 	}

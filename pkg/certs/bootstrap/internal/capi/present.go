@@ -2,15 +2,18 @@ package capi
 
 import (
 	"crypto/x509"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/kubeadm"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
 // slotMaterial is the material for a slot, by Secret key.
@@ -25,7 +28,7 @@ func (c *clusterCheck) checkSlot(s slot, all []slot) {
 	}
 	if found := c.secrets[c.secretName(s.suffix)]; found != nil {
 		c.checkSecret(s, found)
-		c.checkOverrides(found, inFiles)
+		c.checkOverrides(s, found, inFiles)
 	} else {
 		c.checkAbsent(s, inFiles, c.hasSuppliedInFiles(all))
 	}
@@ -46,6 +49,8 @@ func (c *clusterCheck) checkSecret(s slot, found *secret) {
 		held[key] = found.data[key]
 		if held[key] == nil {
 			c.keyMissing(s, found, key)
+		} else if s.paths[key] != "" && c.provider() == kubeadmProvider {
+			c.checkPasted(held[key], "keep only the PEM blocks in it")
 		}
 	}
 	c.held[s.suffix] = held
@@ -151,25 +156,44 @@ func (c *clusterCheck) checkLabel(s slot, found *secret) {
 	if found.place.File != "" {
 		f.Fixf("add to metadata.labels: %s: %s", clusterNameLabel, c.Name)
 	} else {
-		f.Fixf("%s --overwrite", c.labelCommand(s))
+		f.Run(c.labelCommand(s, "--overwrite"))
 	}
 }
 
-func (c *clusterCheck) labelCommand(s slot) string {
-	return c.kubectl("label", "secret", c.secretName(s.suffix).Name, "-n", c.Namespace, clusterNameLabel+"="+c.Name)
+func (c *clusterCheck) labelCommand(s slot, flags ...string) problem.Command {
+	args := []string{"label", "secret", c.secretName(s.suffix).Name, "-n", c.Namespace, clusterNameLabel + "=" + c.Name}
+	return problem.Kubectl(append(args, flags...)...)
 }
 
 func (c *cluster) hasOwnSigningCert() bool {
-	_, set := kubeadm.ExtraArg(c.configuration("controllerManager"), "cluster-signing-cert-file")
+	_, set := program.ExtraArg(c.configuration("controllerManager"), "cluster-signing-cert-file")
 	return set
 }
 
-func (c *clusterCheck) checkOverrides(found *secret, inFiles slotMaterial) {
+func (c *clusterCheck) checkOverrides(s slot, found *secret, inFiles slotMaterial) {
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
 		file, stored := inFiles[key], found.data[key]
-		if stored != nil && file.Unknown+stored.Unknown == "" && !slices.Equal(canonical(key, file).Data, canonical(key, stored).Data) {
-			c.Warnf(finding.FileOverridesSecret, file.Place, "%s differs from %s of Secret %s: the node gets the file, and the controllers use the Secret", file.Name, key, found.Name).
-				Fixf("remove the entry from files; Cluster API writes that path from the Secret")
+		if stored == nil || file.Unknown+stored.Unknown != "" || slices.Equal(canonical(key, file).Data, canonical(key, stored).Data) {
+			continue
 		}
+		f := c.Warnf(finding.FileOverridesSecret, file.Place, "%s differs from %s of Secret %s: the node gets the file, and the controllers use the Secret", file.Name, key, found.Name).
+			Fixf("remove the entry from files; Cluster API writes that path from the Secret")
+		// The controllers log in to the API server and to etcd by these CAs, but never use the front proxy's.
+		if key != certKey || s.role != signingCA || s.suffix == suffixProxy || !isAnotherCA(file, stored) {
+			continue
+		}
+		f.Severity = finding.Error
+		f.Message = fmt.Sprintf("%s is another CA than the one in Secret %s: the nodes get the file, so they and the controllers never trust each other", file.Name, found.Name)
+		f.Fixf("if no machine is running yet, remove the CA's entries from files. If the nodes run on the file's CA, put that pair in %s", found.Name)
+		if s.suffix == suffixCA {
+			f.Fix.Text += ", and delete " + c.secretName(suffixKubeconfig).Name + " to have it made again"
+		}
+		c.addWake(f)
 	}
+}
+
+func isAnotherCA(file, stored *keycheck.Item) bool {
+	onNode, _ := material.ParseCertificates(file.Data) // The faults of both are reported elsewhere.
+	inSecret, _ := material.ParseCertificates(stored.Data)
+	return onNode != nil && inSecret != nil && !keycheck.Certificates(onNode).HasKeyOf(inSecret[0])
 }

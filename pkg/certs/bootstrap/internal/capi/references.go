@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
@@ -45,8 +46,11 @@ func (c *clusterCheck) lookUp(config *object, reference manifest.Value, what str
 	if found.data[key] == nil && hasVariable(key) {
 		c.Unverifiedf(finding.ValueUnknown, config.at(reference), "%s cannot be checked: its key in Secret %s is a variable", what, found.NamespacedName)
 	} else if found.data[key] == nil {
-		c.Errorf(finding.SecretKeyMissing, config.at(reference), "%s comes from key %q of Secret %s, which has only %q", what, key, found.NamespacedName, found.keys()).
+		f := c.Errorf(finding.SecretKeyMissing, config.at(reference), "%s comes from key %q of Secret %s, which has only %q", what, key, found.NamespacedName, found.keys()).
 			Fixf("name one of those keys, or add that one to the Secret")
+		if found.source == nil {
+			c.addWake(f)
+		}
 	}
 	return found.data[key]
 }
@@ -66,8 +70,9 @@ func (c *clusterCheck) findSecret(config *object, reference manifest.Value, what
 	} else if doubt := c.doubtReference(name); doubt != "" {
 		c.Unverifiedf(finding.SecretUnseen, place, "%s comes from Secret %s, which %s", what, name, doubt).Fixf("check the live Cluster once it is applied")
 	} else {
-		c.Errorf(finding.SecretMissing, place, "%s comes from Secret %s, which is missing, so no machine gets its bootstrap data", what, name).
-			Fixf("%s", c.kubectl("create", "secret", "generic", name.Name, "-n", name.Namespace, "--from-file="+cmp.Or(reference.Text("key"), "KEY")+"=FILE"))
+		f := c.Errorf(finding.SecretMissing, place, "%s comes from Secret %s, which is missing, so no machine gets its bootstrap data", what, name).
+			Run(problem.Kubectl("create", "secret", "generic", name.Name, "-n", name.Namespace, "--from-file="+cmp.Or(reference.Text("key"), "KEY")+"=FILE"))
+		c.addWake(f)
 	}
 	return nil
 }

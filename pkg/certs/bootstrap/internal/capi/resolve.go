@@ -94,7 +94,11 @@ func (r *resolver) resolveMachine(o *object) {
 	}
 	spec := o.Get(machine...)
 	c := r.cluster(o.namespace, cmp.Or(o.Text("spec", "clusterName"), spec.Text("clusterName"), r.ownCluster(o)))
+	c.hasMachine = c.hasMachine || hasComeUp(o.Value) || hasComeUp(o.live)
 	reference := spec.Get("bootstrap", "configRef")
+	if o.kind == "Machine" && reference.Exists() && o.live.Text("spec", "bootstrap", "dataSecretName") != "" && !hasComeUp(o.live) {
+		c.unstarted = append(c.unstarted, o.name)
+	}
 	if !o.isInput() && r.byRef[o.follow(reference)] == nil {
 		return // Old MachineSets outlive their templates.
 	}
@@ -104,6 +108,12 @@ func (r *resolver) resolveMachine(o *object) {
 	if config != nil && standalone && o.Get("metadata", "labels", controlPlaneLabel).Exists() && c.configuration().IsEmpty() {
 		c.controlPlaneKind, c.controlPlane = config.kind, config
 	}
+}
+
+// hasComeUp takes a Machine or a MachinePool.
+func hasComeUp(machine manifest.Value) bool {
+	return machine.Text("spec", "providerID") != "" || !machine.Get("spec", "providerIDList").IsEmpty() ||
+		!machine.Get("status", "nodeRef").IsEmpty()
 }
 
 func (r *resolver) resolveLoneClass(o *object) {

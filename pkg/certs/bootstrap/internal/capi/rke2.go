@@ -7,12 +7,11 @@ import (
 	"slices"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/encryptionconfig"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 )
-
-const rke2CertificatesDir = "/var/lib/rancher/rke2/server/tls"
 
 // wholeSecret is a Secret that an RKE2 config reads by fixed keys.
 type wholeSecret struct {
@@ -85,9 +84,10 @@ func (c *clusterCheck) checkEncryptionKey(s *secret, provider string) {
 	wrapped := *key
 	wrapped.Data = fmt.Appendf(nil, "{\"apiVersion\": \"apiserver.config.k8s.io/v1\", \"kind\": %q, \"resources\": [{\"resources\": [\"secrets\"], "+
 		"\"providers\": [{%q: {\"keys\": [{\"name\": \"key\", \"secret\": %q}]}}]}]}", encryptionconfig.Kind, provider, base64.StdEncoding.EncodeToString(key.Data))
-	for _, f := range c.Record(func() { c.checkEncryptionConfig(&wrapped) }) {
+	for _, f := range c.Record(func() { c.EncryptionConfig(&wrapped) }) {
 		if f.ID == finding.EncryptionConfig {
-			f.Fixf("store the key's own bytes, not base64 of them; for a new cluster: head -c 32 /dev/urandom")
+			f.Fixf("store the key's own bytes, not base64 of them; this makes one for a new cluster").
+				Run(problem.Shell("head", "-c", "32", "/dev/urandom").To("encryptionKey"))
 		}
 	}
 }

@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 )
 
 const managedSecretType corev1.SecretType = "cluster.x-k8s.io/secret"
@@ -21,6 +23,8 @@ type secret struct {
 	secretType corev1.SecretType
 	labels     map[string]string
 	owned      bool
+	// controlled is set if a KubeadmControlPlane is its controller.
+	controlled bool
 	data       map[string]*keycheck.Item
 	// notBase64 are the keys whose data the API server would refuse.
 	notBase64 []string
@@ -44,6 +48,9 @@ func secretFromManifest(o *object) *secret {
 		owned:          len(o.Items("metadata", "ownerReferences")) > 0,
 		data:           map[string]*keycheck.Item{},
 	}
+	s.controlled = slices.ContainsFunc(o.Items("metadata", "ownerReferences"), func(owner manifest.Value) bool {
+		return owner.Text("kind") == kindKCP && owner.Text("controller") == "true"
+	})
 	for name, value := range o.Fields("metadata", "labels") {
 		s.labels[name] = value.Text()
 	}
@@ -86,6 +93,9 @@ func secretFromCluster(live *corev1.Secret) *secret {
 		labels:         live.Labels,
 		owned:          len(live.OwnerReferences) > 0,
 		data:           map[string]*keycheck.Item{},
+	}
+	if controller := metav1.GetControllerOf(live); controller != nil {
+		s.controlled = controller.Kind == kindKCP
 	}
 	for key, data := range live.Data {
 		s.data[key] = &keycheck.Item{Place: s.place, Name: key, Data: data}

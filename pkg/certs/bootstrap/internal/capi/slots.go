@@ -84,21 +84,24 @@ func (c *cluster) slots(mode etcdMode) []slot {
 	ca := func(suffix string, from origin) slot {
 		return slot{suffix: suffix, origin: from, consumers: []keycheck.Consumer{keycheck.ClusterAPI}}
 	}
+	onNode := func(program, suffix string, from origin, file string) slot {
+		s, stem := ca(suffix, from), path.Join("/var/lib/rancher", program, "server/tls", file)
+		s.paths = map[string]string{certKey: stem + ".crt", keyKey: stem + ".key"}
+		return s
+	}
 	joinToken, config := slot{suffix: "token", role: token}, slot{suffix: suffixKubeconfig, role: kubeconfig}
 	switch c.provider() {
 	case kubeadmProvider:
 		return append(c.kubeadmSlots(mode), config)
 	case k3s:
-		return []slot{ca(suffixCA, generated), ca(suffixClientCA, generated), ca(suffixEtcd, optional), joinToken, config}
-	case rke2:
-		onNode := func(suffix string, from origin, file string) slot {
-			s := ca(suffix, from)
-			s.paths = map[string]string{certKey: path.Join(rke2CertificatesDir, file+".crt"), keyKey: path.Join(rke2CertificatesDir, file+".key")}
-			return s
-		}
 		return []slot{
-			onNode(suffixCA, generated, "server-ca"), onNode(suffixClientCA, generated, "client-ca"),
-			onNode(suffixEtcd, optional, "etcd/server-ca"), onNode("peer-etcd", optional, "etcd/peer-ca"), joinToken, config,
+			onNode("k3s", suffixCA, generated, "server-ca"), onNode("k3s", suffixClientCA, generated, "client-ca"),
+			onNode("k3s", suffixEtcd, optional, "etcd/server-ca"), joinToken, config,
+		}
+	case rke2:
+		return []slot{
+			onNode("rke2", suffixCA, generated, "server-ca"), onNode("rke2", suffixClientCA, generated, "client-ca"),
+			onNode("rke2", suffixEtcd, optional, "etcd/server-ca"), onNode("rke2", "peer-etcd", optional, "etcd/peer-ca"), joinToken, config,
 		}
 	}
 	config.origin = optional

@@ -5,6 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 )
 
 // Severity says whether a finding fails the check.
@@ -33,14 +36,41 @@ type Finding struct {
 	Place
 	Message string `json:"message"`
 	// Fix is empty when there is nothing to do.
-	Fix string `json:"fix"`
+	Fix problem.Advice `json:"fix"`
+	// Then is what is left to do after the fix's command.
+	Then problem.Advice `json:"then,omitzero"`
 }
 
-// Fixf sets the fix.
-func (f *Finding) Fixf(format string, args ...any) { f.Fix = fmt.Sprintf(format, args...) }
+// Fixf sets the sentence of the fix.
+func (f *Finding) Fixf(format string, args ...any) *Finding {
+	f.Fix = problem.Sayf(format, args...)
+	return f
+}
 
-// List collects findings.
-type List struct{ findings []*Finding }
+// Run sets the command of the fix.
+func (f *Finding) Run(command problem.Command) *Finding {
+	f.Fix.Command = command
+	return f
+}
+
+// Certificate is one that a check has read, whether or not it is sound.
+type Certificate struct {
+	Place
+	// Name is the file, or the key of the Secret.
+	Name      string    `json:"name"`
+	Subject   string    `json:"subject"`
+	Issuer    string    `json:"issuer"`
+	IsCA      bool      `json:"isCA"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+	SHA256    string    `json:"sha256"`
+}
+
+// List collects findings and certificates.
+type List struct {
+	findings     []*Finding
+	certificates []Certificate
+}
 
 // Addf reports a finding.
 func (l *List) Addf(severity Severity, id ID, place Place, format string, args ...any) *Finding {
@@ -49,11 +79,25 @@ func (l *List) Addf(severity Severity, id ID, place Place, format string, args .
 	return f
 }
 
+// AddCertificate lists a certificate.
+func (l *List) AddCertificate(c Certificate) { l.certificates = append(l.certificates, c) }
+
 // Record returns what check reports, for a caller that knows a better fix or severity.
 func (l *List) Record(check func()) []*Finding {
 	before := len(l.findings)
 	check()
 	return slices.Clone(l.findings[before:])
+}
+
+// Again runs a second check of the same material. It keeps only the kinds of finding that the first lacks at a place.
+func (l *List) Again(first []*Finding, check func()) {
+	before := len(l.findings)
+	fresh := slices.DeleteFunc(l.Record(check), func(f *Finding) bool {
+		return slices.ContainsFunc(first, func(old *Finding) bool {
+			return old.ID == f.ID && old.Place == f.Place && (old.Severity == f.Severity || old.Severity == Error)
+		})
+	})
+	l.findings = append(l.findings[:before], fresh...)
 }
 
 // HasError reports whether one of the findings is an error.
@@ -63,14 +107,32 @@ func HasError(findings []*Finding) bool {
 
 // Sorted returns each finding once: the worst first, and otherwise as they were found.
 func (l *List) Sorted() []Finding {
-	sorted, seen := []Finding{}, map[Finding]bool{}
+	type identity struct {
+		id           ID
+		place        Place
+		message, fix string
+	}
+	sorted := []Finding{}
 	for _, f := range l.findings {
-		if !seen[*f] {
-			sorted, seen[*f] = append(sorted, *f), true
-		}
+		sorted = append(sorted, *f)
 	}
 	slices.SortStableFunc(sorted, func(a, b Finding) int {
 		return cmp.Compare(slices.Index(worstFirst, a.Severity), slices.Index(worstFirst, b.Severity))
 	})
-	return sorted
+	return distinct(sorted, func(f Finding) identity { return identity{f.ID, f.Place, f.Message, f.Fix.String()} })
+}
+
+// ListedCertificates returns each certificate once for each place that has it.
+func (l *List) ListedCertificates() []Certificate {
+	return distinct(l.certificates, func(c Certificate) Certificate { return c })
+}
+
+func distinct[T any, Key comparable](all []T, keyOf func(T) Key) []T {
+	kept, seen := []T{}, map[Key]bool{}
+	for _, element := range all {
+		if key := keyOf(element); !seen[key] {
+			kept, seen[key] = append(kept, element), true
+		}
+	}
+	return kept
 }

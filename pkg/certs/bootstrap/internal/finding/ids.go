@@ -46,7 +46,10 @@ var (
 	KubeconfigCA      = define("kubeconfig-ca-mismatch")
 	CAShared          = define("ca-shared")
 	JoinInvalid       = define("join-invalid")
+	JoinUnverified    = define("join-unverified")
 	EncryptionConfig  = define("encryption-config-invalid")
+	FileNotMounted    = define("file-not-mounted")
+	FileUnused        = define("file-unused")
 )
 
 // Cluster API.
@@ -61,6 +64,8 @@ var (
 	SecretNotEmitted     = define("secret-not-emitted")
 	CAReplacement        = define("ca-replacement")
 	CAHashMismatch       = define("ca-hash-mismatch")
+	ClusterDeleting      = define("cluster-deleting")
+	BootstrapData        = define("bootstrap-data-invalid")
 	KubeconfigNotRenewed = define("kubeconfig-not-renewed")
 	FileNotConsulted     = define("file-not-consulted")
 	FileOverridesSecret  = define("file-overrides-secret")
@@ -95,6 +100,8 @@ var (
 	KeyExposed   = define("key-exposed")
 	NodeRole     = define("node-role")
 	NodeMismatch = define("node-mismatch")
+	OldAddress   = define("old-address")
+	KeysNotRead  = define("keys-not-read")
 )
 
 // kOps.

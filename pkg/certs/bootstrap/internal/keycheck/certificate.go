@@ -31,6 +31,13 @@ func (c Checker) Certificates(item *Item) Certificates {
 	if certificates != nil {
 		c.tidy(item)
 	}
+	for _, certificate := range certificates {
+		c.AddCertificate(finding.Certificate{
+			Place: item.Place, Name: item.Name, Subject: certificate.Subject.String(), Issuer: certificate.Issuer.String(),
+			IsCA: certificate.IsCA, NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter,
+			SHA256: material.Fingerprint(certificate),
+		})
+	}
 	return certificates
 }
 

@@ -3,9 +3,7 @@
 package keycheck
 
 import (
-	"cmp"
 	"encoding/pem"
-	"strings"
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -21,7 +19,14 @@ type Item struct {
 	Data []byte
 	// Unknown, if set, says why Data is not what the consumer will get.
 	Unknown string
+	// Redacted is set where Data has only the public parts, and WithheldKey for each private key.
+	Redacted bool
+	// Unseen is set for a file that exists and could not be read, which has been reported.
+	Unseen bool
 }
+
+// WithheldKey stands for a private key that stayed on its node.
+const WithheldKey = "-----BEGIN PRIVATE KEY-----\n-----END PRIVATE KEY-----"
 
 // Checker adds findings to a list.
 type Checker struct {
@@ -65,9 +70,9 @@ func (c Checker) Infof(id finding.ID, place finding.Place, format string, args .
 func (c Checker) Known(item *Item) bool {
 	if item != nil && item.Unknown != "" {
 		c.Unverifiedf(finding.ValueUnknown, item.Place, "%s cannot be checked: %s", item.Name, item.Unknown).
-			Fixf("check the rendered manifest, as in 'clusterctl generate cluster ... | kubectl secrets check-bootstrap -f -', or the live Cluster")
+			Fixf("check the live Cluster, or pipe in the manifest as clusterctl or your other tool renders it")
 	}
-	return item != nil && item.Unknown == ""
+	return item != nil && item.Unknown == "" && !item.Unseen
 }
 
 // Uncheckedf reports key material that was seen and not checked.
@@ -78,22 +83,25 @@ func (c Checker) Uncheckedf(place finding.Place, format string, args ...any) *fi
 // Unreadable reports a file that does not parse, so that the others are still checked.
 func (c Checker) Unreadable(file string, err error) *finding.Finding {
 	f := c.Errorf(finding.InputUnreadable, finding.Place{Object: file, File: file}, "nothing in it was checked: %v", err)
-	f.Fix = cmp.Or(strings.Join(problem.Hints(err), "; "), "correct the file; if it is a template, check what it renders to instead")
+	f.Fixf("correct the file; if it is a template, check what it renders to instead")
+	if advice := problem.AdviceOf(err); len(advice) > 0 {
+		f.Fix = advice[0]
+	}
 	return f
 }
 
 var slips = map[material.Slip]struct {
 	id  finding.ID
-	fix string
+	fix problem.Advice
 }{
-	material.Empty:        {finding.Empty, "put the PEM text there"},
-	material.Placeholder:  {finding.Placeholder, "put the real PEM text in its place"},
-	material.Base64:       {finding.Base64Twice, "take off one layer of base64: only a Secret's data takes base64, and only once; stringData, --from-file and files take the PEM text itself"},
-	material.Swapped:      {finding.Swapped, "swap the two values"},
-	material.Encrypted:    {finding.KeyEncrypted, "use the decrypted key: openssl pkey -in ENCRYPTED.key -out PLAIN.key"},
-	material.Damaged:      {finding.Unparsable, "copy it again from the original; in YAML, write it as a block after '|' so that it keeps its line breaks"},
-	material.WrongContent: {finding.Unparsable, "put the right PEM file there"},
-	material.NotPEM:       {finding.Unparsable, "use PEM; 'openssl x509 -inform der' and 'openssl pkey -inform der' convert from DER"},
+	material.Empty:        {finding.Empty, problem.Sayf("put the PEM text there")},
+	material.Placeholder:  {finding.Placeholder, problem.Sayf("put the real PEM text in its place")},
+	material.Base64:       {finding.Base64Twice, problem.Sayf("take off one layer of base64: only a Secret's data takes base64, and only once; stringData, --from-file and files take the PEM text itself")},
+	material.Swapped:      {finding.Swapped, problem.Sayf("swap the two values")},
+	material.Encrypted:    {finding.KeyEncrypted, problem.Advise("use the decrypted key", rewriteKey)},
+	material.Damaged:      {finding.Unparsable, problem.Sayf("copy it again from the original; in YAML, write it as a block after '|' so that it keeps its line breaks")},
+	material.WrongContent: {finding.Unparsable, problem.Sayf("put the right PEM file there")},
+	material.NotPEM:       {finding.Unparsable, problem.Sayf("use PEM; openssl converts to it from DER")},
 }
 
 // read parses an item, or reports why it cannot and returns the zero value.
@@ -104,7 +112,7 @@ func read[Parsed any](c Checker, item *Item, parse func([]byte) (Parsed, error))
 	parsed, err := parse(item.Data)
 	if err != nil {
 		slip := slips[material.SlipOf(err)]
-		c.Errorf(slip.id, item.Place, "%s %v", item.Name, err).Fixf("%s", slip.fix)
+		c.Errorf(slip.id, item.Place, "%s %v", item.Name, err).Fix = slip.fix
 	}
 	return parsed
 }

@@ -1,13 +1,17 @@
 package keycheck
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ed25519"
 	"crypto/rsa"
 	"slices"
 
+	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/encryptionconfig"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
@@ -28,9 +32,9 @@ const (
 	// crypto/rsa refuses to use a shorter key.
 	leastRSABits = 1024
 	soundRSABits = 2048
-
-	rewriteKey = "write the key alone, under its true label: openssl pkey -in OLD.key -out NEW.key"
 )
+
+var rewriteKey = problem.Shell("openssl", "pkey", "-in", "OLD.key", "-out", "NEW.key")
 
 // Pair checks that both items parse, that the consumers take the key, and that it belongs
 // to the first certificate. key may be nil.
@@ -38,7 +42,7 @@ func (c Checker) Pair(item, key *Item, consumers ...Consumer) Certificates {
 	certificates, signer := c.Certificates(item), c.Key(key, consumers...)
 	if blocks := item.strictBlocks(); certificates != nil && slices.Contains(consumers, ClusterAPI) && len(blocks) > 0 && !material.IsCertificate(blocks[0]) {
 		c.Errorf(finding.PEMForm, item.Place, "%s has another PEM block before the certificate; %s reads only the first", item.Name, ClusterAPI).
-			Fixf("keep only the certificate in it: openssl x509 -in OLD.crt -out NEW.crt")
+			Fixf("keep only the certificate in it").Run(problem.Shell("openssl", "x509", "-in", "OLD.crt", "-out", "NEW.crt"))
 	}
 	if certificates == nil || signer == nil || material.Matches(signer, certificates[0]) {
 		return certificates
@@ -61,12 +65,18 @@ func (c Checker) ServiceAccount(public, key *Item) {
 	}
 	if !slices.ContainsFunc(publicKeys, func(k crypto.PublicKey) bool { return material.SameKey(k, signer.Public()) }) {
 		c.Errorf(finding.KeyMismatch, public.Place, "%s is not the public key of %s, so every service account token would be rejected", public.Name, key.Name).
-			Fixf("derive it from the key: openssl pkey -in sa.key -pubout -out sa.pub")
+			Fixf("derive it from the key").Run(problem.Shell("openssl", "pkey", "-in", "sa.key", "-pubout", "-out", "sa.pub"))
 	}
 }
 
 // Key checks that a private key parses and that the consumers take it.
 func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
+	if item != nil && item.Redacted && !item.Unseen {
+		if !bytes.Contains(item.Data, []byte(WithheldKey)) {
+			c.Errorf(finding.Unparsable, item.Place, "%s holds no private key", item.Name).Fixf("put the right PEM file there")
+		}
+		return nil
+	}
 	key := read(c, item, material.ParsePrivateKey)
 	if key == nil || !c.tidy(item) {
 		return key
@@ -88,7 +98,7 @@ func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 	if consumer == ClusterAPI {
 		if !material.IsPrivateKey(item.strictBlocks()[0]) {
 			c.Errorf(finding.PEMForm, item.Place, "%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first", item.Name, consumer).
-				Fixf(rewriteKey)
+				Fixf("write the key alone, under its true label").Run(rewriteKey)
 		}
 		return
 	}
@@ -97,6 +107,20 @@ func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 			Fixf("make a new pair with an RSA or ECDSA key")
 	} else if _, err := keyutil.ParsePrivateKeyPEM(item.Data); err != nil {
 		c.Errorf(finding.PEMForm, item.Place, "the PEM label of %s does not name the form that the key is in, and %s goes by the label", item.Name, consumer).
-			Fixf(rewriteKey)
+			Fixf("write the key alone, under its true label").Run(rewriteKey)
 	}
+}
+
+// EncryptionConfig validates one as the API server does. It returns nil for one that is not known to be valid.
+func (c Checker) EncryptionConfig(item *Item) *apiserver.EncryptionConfiguration {
+	if !c.Known(item) || item.Redacted {
+		return nil
+	}
+	config, err := encryptionconfig.Decode(item.Data)
+	if err != nil {
+		c.Errorf(finding.EncryptionConfig, item.Place, "%s is not a valid EncryptionConfiguration: %v", item.Name, err).
+			Fixf("correct it, and keep every key that Secrets were stored with; this makes a new key").
+			Run(problem.Shell("head", "-c", "32", "/dev/urandom").Pipe(problem.Shell("base64")))
+	}
+	return config
 }

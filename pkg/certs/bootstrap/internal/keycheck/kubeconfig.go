@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 )
 
@@ -23,7 +24,8 @@ type Kubeconfig struct {
 // Opener returns a file that a kubeconfig's field names, or reports why not and returns nil.
 type Opener func(field, path string) *Item
 
-const fixKubeconfig = "put a whole kubeconfig there, as plain YAML: kubectl config view --minify --flatten"
+// Flatten prints the current context of the user's own kubeconfig, with its files embedded.
+var Flatten = problem.Shell("kubectl", "config", "view", "--minify", "--flatten")
 
 // Kubeconfig checks the material of a kubeconfig's current context. It runs no command that the kubeconfig names.
 func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) *Kubeconfig {
@@ -31,7 +33,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		return nil
 	}
 	invalid := func(format string, args ...any) {
-		c.Errorf(finding.KubeconfigInvalid, item.Place, "%s %s", item.Name, fmt.Sprintf(format, args...)).Fixf(fixKubeconfig)
+		c.Errorf(finding.KubeconfigInvalid, item.Place, "%s %s", item.Name, fmt.Sprintf(format, args...)).
+			Fixf("put a whole kubeconfig there, as plain YAML").Run(Flatten)
 	}
 	config, err := clientcmd.Load(item.Data)
 	if err != nil || len(config.Clusters) == 0 {
@@ -46,7 +49,7 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 	}
 	field := func(name string, data []byte, file string) *Item {
 		if file == "" {
-			return &Item{Place: item.Place, Name: name + "-data in " + item.Name, Data: data}
+			return &Item{Place: item.Place, Name: name + "-data in " + item.Name, Data: data, Redacted: item.Redacted}
 		}
 		if len(data) > 0 {
 			invalid("has both %s and %[1]s-data, which clients refuse", name)

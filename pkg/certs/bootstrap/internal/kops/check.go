@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -19,11 +20,15 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 )
 
-// Options are bootstrap.KopsOptions, which documents them.
+// Options name at least one of a store and a Terraform document.
 type Options struct {
-	StateDir    string
-	Terraform   *manifest.File
-	ClusterName string
+	// StateDir is a local copy of one cluster's folder in the state store.
+	StateDir string
+	// Terraform is the output of terraform show -json, for a plan or a state.
+	Terraform *manifest.File
+	// ClusterName chooses among several kops_cluster resources.
+	ClusterName   string
+	ExpiresWithin time.Duration
 }
 
 // comparison holds the sides that the user gave; the others are nil.
@@ -72,8 +77,14 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 		}
 	}
 	if state != nil {
-		if err := c.checkStore(state); err != nil {
+		findings := c.Record(func() { err = c.checkStore(state) })
+		if err != nil {
 			return nil, err
+		}
+		if len(state.keysets) == 0 && len(compared) == 0 && !finding.HasError(findings) {
+			c.Errorf(finding.NothingChecked, state.place("pki"), "there is no key in this copy, so none was checked").
+				Fixf("copy the cluster's whole folder; a new cluster has keys only after its first update")
+			return []string{}, nil
 		}
 		checked = append(checked, o.StateDir)
 	}
@@ -114,10 +125,14 @@ func selectResources(all []resource, name string, single bool) (named, others []
 
 func (c comparison) checkStore(s *store) error {
 	for _, file := range slices.Sorted(maps.Keys(s.unreadable)) {
-		c.Unreadable(file, s.unreadable[file]).Fixf("restore it from an earlier version in the bucket")
+		c.Unreadable(file, s.unreadable[file]).Fixf("copy it again; if the bucket's is damaged too, restore an earlier version")
 	}
 	if config := s.place("config"); !s.config.Exists() && s.unreadable[config.File] == nil {
-		c.Unverifiedf(finding.FileUnseen, config, "the cluster's spec is not in this copy, so it is not known which secrets the cluster needs").
+		c.Errorf(finding.FileMissing, config, "the copy is cut short: it lacks the cluster's spec, which says what keys and secrets it needs").
+			Fixf("copy the cluster's whole folder")
+	}
+	if s.updated && s.has("instancegroup") && len(s.nodeup) == 0 {
+		c.Errorf(finding.FileMissing, s.place("igconfig"), "the copy is cut short: it lacks the instance groups' configs, which say what nodes trust").
 			Fixf("copy the cluster's whole folder")
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.keysets)) {
@@ -127,10 +142,13 @@ func (c comparison) checkStore(s *store) error {
 	if c.live != nil || s.updated || len(expected)+len(s.keysets)+len(s.leftovers) > 0 {
 		expected = append(expected, clusterCA)
 	}
+	if c.live != nil || s.updated {
+		expected = append(expected, s.defaultKeysets()...)
+	}
 	switch {
 	case len(s.keysets) == 0 && s.relocated("keyStore", "pki"):
 		c.Unverifiedf(finding.KopsStoreElsewhere, s.place("pki"), "spec.keyStore keeps the keys elsewhere, so they were not checked").
-			Fixf("%s", copyCommand(s.config.Text("spec", "keyStore"), s.place("pki").File))
+			Fix = copyAdvice(s.config.Text("spec", "keyStore"), s.place("pki").File)
 		expected = nil
 	case len(expected) == 0:
 		c.Infof(finding.WillBeGenerated, s.place("pki"), "the store has no keys yet; kops update will generate them")
@@ -168,11 +186,11 @@ func (c comparison) compareStoredWithLive() {
 			Fixf("if --context names the right cluster, restore the keyset from an earlier version in the bucket before any node is replaced")
 	case candidates[i].distrusted:
 		c.Errorf(finding.KopsDrifted, c.stored.place, "the live cluster still runs on key %s, which the store distrusts", candidates[i].id).
-			Fixf("%s, and roll the cluster before you distrust it again", c.stored.command("trust", candidates[i].id))
+			Fixf("trust it again, and roll the cluster before you distrust it").Run(c.stored.command("trust", candidates[i].id))
 	case i == 0:
 		c.Infof(finding.KopsLive, c.stored.place, "the live cluster runs on the stored primary (%s)", keycheck.Describe(c.storedCA()))
 	default:
 		c.Infof(finding.KopsRotating, c.stored.place, "the live cluster runs on key %s, which is trusted but is not the primary", candidates[i].id).
-			Fixf("%s", c.stored.store.rollOut())
+			Run(c.stored.store.rollOut())
 	}
 }

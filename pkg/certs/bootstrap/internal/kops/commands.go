@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 )
 
 const fixRestore = "restore the keyset from an earlier version in the bucket"
 
 // kops returns a command for this store's cluster, whichever one the environment names.
-func (s *store) kops(args ...string) string {
+func (s *store) kops(args ...string) problem.Command {
 	words := append([]string{"kops"}, args...)
 	if s.name() != "" {
 		words = append(words, "--name", s.name())
@@ -18,19 +18,19 @@ func (s *store) kops(args ...string) string {
 	if state, ok := strings.CutSuffix(strings.TrimSuffix(s.config.Text("spec", "configBase"), "/"), "/"+s.name()); ok {
 		words = append(words, "--state", state)
 	}
-	return shell.Join(words...)
+	return problem.Shell(words...)
 }
 
-func (s *store) rollOut() string {
-	return s.kops("update", "cluster", "--yes") + " && " + s.kops("rolling-update", "cluster", "--yes")
+func (s *store) rollOut() problem.Command {
+	return s.kops("update", "cluster", "--yes").And(s.kops("rolling-update", "cluster", "--yes"))
 }
 
-func (k *keyset) command(verb, id string) string {
+func (k *keyset) command(verb, id string) problem.Command {
 	return k.store.kops(verb, "keypair", cmp.Or(oldNames[k.name], k.name), id)
 }
 
-// copyCommand says how to copy a folder of a bucket, which holds keys, to where only the user can read it.
-func copyCommand(location, dir string) string {
+// copyAdvice says how to copy a folder of a bucket, which holds keys, to where only the user can read it.
+func copyAdvice(location, dir string) problem.Advice {
 	var words []string
 	switch scheme, _, _ := strings.Cut(location, "://"); scheme {
 	case "s3":
@@ -38,7 +38,8 @@ func copyCommand(location, dir string) string {
 	case "gs":
 		words = []string{"gcloud", "storage", "rsync", "--recursive"}
 	default:
-		return "copy " + location + " to " + dir + " with your storage provider's tool"
+		return problem.Sayf("copy %s to %s with your storage provider's tool", location, dir)
 	}
-	return shell.Join("mkdir", "-p", "-m", "700", dir) + " && " + shell.Join(append(words, location, dir)...)
+	makeDir := problem.Shell("mkdir", "-p", "-m", "700", dir)
+	return problem.Advise("copy the folder", makeDir.And(problem.Shell(append(words, location, dir)...)))
 }

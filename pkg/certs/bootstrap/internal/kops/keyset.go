@@ -48,21 +48,21 @@ func (k *keyset) check(checker keycheck.Checker, name string) {
 		return
 	case k.primary == nil:
 		checker.Errorf(finding.KopsKeyset, k.place, "it has no trusted key with a numeric id, so kOps has no primary to use").
-			Fixf(fixRestore+", or trust a key again: %s", k.command("trust", "ID"))
+			Fixf(fixRestore + ", or trust a key again").Run(k.command("trust", "ID"))
 		return
 	case k.primary.key == nil || k.primary.cert == nil:
 		checker.Errorf(finding.KopsKeyset, k.place, "its primary, %s, lacks its certificate or its private key", k.primary.id).
-			Fixf(fixRestore+", or promote a whole pair: %s", k.command("promote", "ID"))
+			Fixf(fixRestore + ", or promote a whole pair").Run(k.command("promote", "ID"))
 	case k.primaryID != "" && k.primaryID != k.primary.id:
 		checker.Warnf(finding.KopsKeyset, k.place, "primaryId %s is absent or distrusted, so kOps uses %s without a word", k.primaryID, k.primary.id).
-			Fixf("%s", k.command("promote", k.primary.id))
+			Run(k.command("promote", k.primary.id))
 	}
 	for _, p := range k.pairs {
 		switch {
 		case p != k.primary && !p.loads(checker), p.distrusted:
 		case p != k.primary && p.cert == nil:
 			checker.Warnf(finding.KopsKeyset, k.place, "key %s has no certificate, so nothing that it signed is trusted", p.id).
-				Fixf("unless it is still needed: %s", k.command("distrust", p.id))
+				Fixf("unless it is still needed").Run(k.command("distrust", p.id))
 		case name == serviceAccount:
 			// Only the key matters, so the certificate may be out of date.
 			checker.Pair(p.cert, p.key, keycheck.Kops)
@@ -114,10 +114,10 @@ func (k *keyset) reportRotation(checker keycheck.Checker) {
 		case p == k.primary || p.number == nil:
 		case p.number.Cmp(k.primary.number) > 0:
 			checker.Infof(finding.KopsRotating, k.place, "a rotation is under way: key %s is staged, and %s is still the primary", p.id, k.primary.id).
-				Fixf("once all nodes and clients trust it: %s && %s", k.command("promote", p.id), roll)
+				Fixf("once all nodes and clients trust it").Run(k.command("promote", p.id).And(roll))
 		default:
 			checker.Infof(finding.KopsRotating, k.place, "a rotation is under way: key %s is the primary, and the older %s is still trusted", k.primary.id, p.id).
-				Fixf("once all nodes and clients have new credentials: %s && %s", k.command("distrust", p.id), roll)
+				Fixf("once all nodes and clients have new credentials").Run(k.command("distrust", p.id).And(roll))
 		}
 	}
 }

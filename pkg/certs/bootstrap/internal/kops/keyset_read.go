@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
@@ -27,6 +28,10 @@ func (s *store) readKeyset(name string) (*keyset, error) {
 		k.damage = "its kind is not Keyset"
 	}
 	k.primaryID = k.readID(cmp.Or(document.Get("spec", "primaryId"), document.Get("spec", "primaryID")))
+	// kOps writes these two after the keys, so a file that ends between two keys would pass for a whole one.
+	if document.Get("spec", "keys").Exists() && k.primaryID == "" && document.Text("spec", "type") == "" {
+		k.unreadable = problem.Failf("it ends before spec.primaryId and spec.type, so it is cut short")
+	}
 	for _, entry := range document.Items("spec", "keys") {
 		k.readPair(entry)
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
@@ -25,6 +26,9 @@ func (s *store) readNodeupConfigs() error {
 		document, err := s.document(path)
 		if err != nil {
 			return err
+		}
+		if document.Exists() && document.Get("CAs").IsEmpty() && document.Get("KeypairIDs").IsEmpty() {
+			s.unreadable[s.place(path).File] = problem.Failf("it names no CA and no key, so it is cut short")
 		}
 		s.nodeup = append(s.nodeup, nodeupConfig{document, s.place(path)})
 		for _, field := range []string{"KeypairIDs", "CAs"} {
@@ -48,9 +52,9 @@ func (s *store) checkNodeup(checker keycheck.Checker) {
 			case keys == nil || keys.primary == nil || keys.primary.id == id.Text():
 			case !slices.ContainsFunc(keys.pairs, func(p *keypair) bool { return p.id == id.Text() }):
 				checker.Errorf(finding.KopsKeyset, config.place, "these nodes ask for key %s of %s, which the keyset no longer has, so a new one cannot boot", id.Text(), name).
-					Fixf("%s; only if that key was dropped on purpose: %s", fixRestore, s.rollOut())
+					Fixf("%s; only if that key was dropped on purpose", fixRestore).Run(s.rollOut())
 			case !promotedEarly[name]:
-				checker.Warnf(finding.KopsUpdatePending, config.place, "these nodes get key %s of %s, but its primary is %s", id.Text(), name, keys.primary.id).Fixf("%s", s.rollOut())
+				checker.Warnf(finding.KopsUpdatePending, config.place, "these nodes get key %s of %s, but its primary is %s", id.Text(), name, keys.primary.id).Run(s.rollOut())
 			}
 		}
 	}
@@ -69,14 +73,15 @@ func (s *store) checkTrust(checker keycheck.Checker, name string, bundle *keyche
 	i := slices.IndexFunc(keys.pairs, func(p *keypair) bool { return p.certificate != nil && trusted.HasKeyOf(p.certificate) })
 	if i < 0 {
 		checker.Errorf(finding.KopsKeyset, bundle.Place, "these nodes trust a CA (%s) that keyset %s no longer has", keycheck.Describe(trusted[0]), name).
-			Fixf("%s; only if the CA was replaced on purpose: %s", fixRestore, s.rollOut())
+			Fixf("%s; only if the CA was replaced on purpose", fixRestore).Run(s.rollOut())
 		return false
 	}
 	back := keys.command("promote", keys.pairs[i].id)
 	if keys.pairs[i].distrusted {
-		back = keys.command("trust", keys.pairs[i].id) + " && " + back
+		back = keys.command("trust", keys.pairs[i].id).And(back)
 	}
 	checker.Warnf(finding.KopsUpdatePending, bundle.Place, "these nodes do not trust key %s of %s, which is its primary", keys.primary.id, name).
-		Fixf("go back to the key that they trust, and hand out both: %s && %s; only then promote %s", back, s.rollOut(), keys.primary.id)
+		Fixf("before you promote %s again, go back to the key that they trust, and hand out both", keys.primary.id).
+		Run(back.And(s.rollOut()))
 	return true
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/encryptionconfig"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 )
@@ -12,7 +13,7 @@ import (
 func (s *store) checkSecrets(checker keycheck.Checker) error {
 	if s.relocated("secretStore", "secrets") {
 		checker.Unverifiedf(finding.KopsStoreElsewhere, s.place("secrets"), "spec.secretStore keeps the secrets elsewhere, so only those in this copy were checked").
-			Fixf("%s", copyCommand(s.config.Text("spec", "secretStore"), s.place("secrets").File))
+			Fix = copyAdvice(s.config.Text("spec", "secretStore"), s.place("secrets").File)
 	}
 	data, _, err := s.secret(checker, "dockerconfig")
 	if err != nil {
@@ -20,25 +21,26 @@ func (s *store) checkSecrets(checker keycheck.Checker) error {
 	}
 	if data != nil && !json.Valid(data) {
 		checker.Errorf(finding.KopsSecret, s.place("secrets", "dockerconfig"), "it does not hold JSON").
-			Fixf("%s", s.kops("create", "secret", "dockerconfig", "-f", "config.json", "--force"))
+			Run(s.kops("create", "secret", "dockerconfig", "-f", "config.json", "--force"))
 	}
 	data, exists, err := s.secret(checker, "encryptionconfig")
 	if err != nil {
 		return err
 	}
 	place, enabled := s.place("secrets", "encryptionconfig"), s.config.Text("spec", "encryptionConfig") == "true"
-	fix := "with a FILE that keeps every key that Secrets were stored with: " + s.kops("create", "secret", "encryptionconfig", "-f", "FILE", "--force")
+	fix := problem.Advise("with a FILE that keeps every key that Secrets were stored with",
+		s.kops("create", "secret", "encryptionconfig", "-f", "FILE", "--force"))
 	if data == nil {
 		if enabled && !exists && !s.relocated("secretStore", "secrets") {
-			checker.Errorf(finding.KopsSecret, place, "spec.encryptionConfig is true but there is no such secret, so kops update fails").Fixf("%s", fix)
+			checker.Errorf(finding.KopsSecret, place, "spec.encryptionConfig is true but there is no such secret, so kops update fails").Fix = fix
 		}
 		return nil
 	}
 	if _, err := encryptionconfig.Decode(data); err != nil {
-		checker.Errorf(finding.KopsSecret, place, "it is not a valid EncryptionConfiguration: %v", err).Fixf("%s", fix)
+		checker.Errorf(finding.KopsSecret, place, "it is not a valid EncryptionConfiguration: %v", err).Fix = fix
 	} else if !enabled && s.config.Exists() {
 		checker.Warnf(finding.KopsSecret, place, "it is not used, and Secrets are not encrypted with it: spec.encryptionConfig is not true").
-			Fixf("set spec.encryptionConfig to true with: %s", s.kops("edit", "cluster"))
+			Fixf("set spec.encryptionConfig to true").Run(s.kops("edit", "cluster"))
 	}
 	return nil
 }
@@ -52,7 +54,7 @@ func (s *store) secret(checker keycheck.Checker, name string) (data []byte, exis
 	var stored struct{ Data []byte }
 	if json.Unmarshal(file.Data, &stored) != nil || stored.Data == nil {
 		checker.Errorf(finding.KopsSecret, s.place("secrets", name), `it is not in kOps's form, {"Data":"<base64>"}`).
-			Fixf("%s", s.kops("create", "secret", name, "-f", "FILE", "--force"))
+			Run(s.kops("create", "secret", name, "-f", "FILE", "--force"))
 	}
 	return stored.Data, true, nil
 }

@@ -48,6 +48,22 @@ func (s *store) place(elements ...string) finding.Place {
 	return finding.Place{Object: path, File: path}
 }
 
+func (s *store) has(name string) bool {
+	_, err := os.Stat(s.place(name).File)
+	return err == nil
+}
+
+// defaultKeysets are those that kops update makes for the spec, and that nodes load without being told to.
+func (s *store) defaultKeysets() (names []string) {
+	for _, etcd := range s.config.Items("spec", "etcdClusters") {
+		names = append(names, "etcd-manager-ca-"+etcd.Text("name"), "etcd-peers-ca-"+etcd.Text("name"))
+	}
+	if names == nil {
+		return nil // Without etcd clusters it is not a spec that kOps has completed.
+	}
+	return append(names, serviceAccount, "apiserver-aggregator-ca", "etcd-clients-ca")
+}
+
 // read returns nil for a file that is absent.
 func (s *store) read(elements ...string) (*manifest.File, error) {
 	path := s.place(elements...).File
@@ -86,7 +102,7 @@ func readStore(dir string) (s *store, err error) {
 	dir = strings.TrimPrefix(dir, "file://")
 	if strings.Contains(dir, "://") {
 		return nil, problem.Failf("%s is not a local folder, and only a copy of the store is read", dir).
-			Hintf("copy the cluster's folder: %s", copyCommand(dir, "kops-store")).
+			With(copyAdvice(dir, "kops-store")).
 			Hintf("then pass --kops-state kops-store, and remove the copy afterwards: it holds keys")
 	}
 	if _, err := os.Stat(dir); err != nil {
@@ -97,11 +113,10 @@ func readStore(dir string) (s *store, err error) {
 	if err != nil {
 		return nil, err
 	}
-	completed, err := s.read("cluster-completed.spec")
-	if err != nil {
-		return nil, err
+	if s.config.Get("apiVersion").Exists() && !s.config.Get("spec").Exists() {
+		s.unreadable[s.place("config").File] = problem.Failf("it has no spec, so it is cut short")
 	}
-	s.updated = completed != nil
+	s.updated = slices.ContainsFunc([]string{"cluster-completed.spec", "kops-version.txt", "igconfig", "addons"}, s.has)
 	entries, err := s.list("pki", "private")
 	if err != nil {
 		return nil, err

@@ -65,9 +65,10 @@ func isCluster(v manifest.Value) bool {
 // readTerraform takes the output of terraform show -json, or a state file as it is stored.
 // Its errors never quote the input, which holds the CA's key.
 func readTerraform(file manifest.File) ([]resource, error) {
-	const hint = "pass the output of 'terraform show -json PLANFILE', or of 'terraform show -json' for the state"
+	advice := problem.Advise("pass the output of this, without PLANFILE for the state",
+		problem.Shell("terraform", "show", "-json", "PLANFILE"))
 	if bytes.HasPrefix(file.Data, []byte("PK")) {
-		return nil, problem.Failf("%s is a binary plan", file.Name).Hintf(hint)
+		return nil, problem.Failf("%s is a binary plan", file.Name).With(advice)
 	}
 	text, err := files.Text(file.Data)
 	if err != nil {
@@ -76,11 +77,11 @@ func readTerraform(file manifest.File) ([]resource, error) {
 	var decoded any
 	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(text, &decoded)); bad {
 		return nil, problem.Failf("%s is not one JSON document, at line %d", file.Name, 1+bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))).
-			Hintf(hint).Hintf("'terraform plan -json' prints a log, not the plan")
+			With(advice).Hintf("what planning prints with -json is a log, not the plan")
 	}
 	document := manifest.FromJSON(decoded)
 	if document.Text("format_version") == "" && document.Text("lineage") == "" {
-		return nil, problem.Failf("%s is neither a Terraform plan nor a state", file.Name).Hintf(hint)
+		return nil, problem.Failf("%s is neither a Terraform plan nor a state", file.Name).With(advice)
 	}
 	resources := slices.Concat(plannedResources(document), shownResources(document.Get("values", "root_module")), storedResources(document))
 	if len(resources) == 0 {

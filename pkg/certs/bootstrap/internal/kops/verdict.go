@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"strings"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
@@ -40,7 +41,8 @@ func (c comparison) checkResource(r resource, place finding.Place) {
 	if !r.planned() {
 		if agrees && inState != nil {
 			c.Unverifiedf(finding.KopsOriginUnknown, place, "a state cannot show whether its CA (%s) is declared or generated, nor what the next plan does to it", keycheck.Describe(inState)).
-				Fixf("check a plan: terraform plan -out=tfplan && terraform show -json tfplan | kubectl secrets check-bootstrap --terraform -")
+				Fixf("check a plan").Run(problem.Shell("terraform", "plan", "-out=tfplan").
+				And(problem.Shell("terraform", "show", "-json", "tfplan")).Pipe(problem.Again("--terraform=-")))
 		}
 		return
 	}
@@ -88,7 +90,8 @@ func (c comparison) compareState(inState *x509.Certificate, place finding.Place)
 	case inState == nil:
 	case stored != nil && !stored.Equal(inState):
 		c.Warnf(finding.KopsStaleState, place, "Terraform's state has another CA (%s) than the store's primary (%s)", keycheck.Describe(inState), keycheck.Describe(stored)).
-			Fixf("copy the store again if the copy is old; otherwise run terraform apply -refresh-only, and plan again")
+			Fixf("copy the store again if the copy is old; otherwise refresh the state before you plan again").
+			Run(problem.Shell("terraform", "apply", "-refresh-only"))
 		return false
 	case c.live == nil || c.live.uses(inState):
 	case stored == nil:

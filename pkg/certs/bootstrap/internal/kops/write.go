@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/x509"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
@@ -11,7 +12,7 @@ import (
 
 // checkWrite reports whether writing the planned CA leaves the cluster as it is.
 func (c comparison) checkWrite(r resource, planned, inState *x509.Certificate, place finding.Place) (harmless bool) {
-	const rotate = "declare the current CA, or none, with 'secrets {}' and a fresh plan; to change it, rotate with kops create, promote and distrust keypair"
+	const rotate = "declare the current CA, or none, with an empty secrets block and a fresh plan; to change it, use the keypair rotation of kOps"
 	harmless = c.keepsRotation(place)
 	switch current := cmp.Or(c.storedCA(), inState); {
 	case current != nil && !material.SameKey(current.PublicKey, planned.PublicKey):
@@ -23,7 +24,8 @@ func (c comparison) checkWrite(r resource, planned, inState *x509.Certificate, p
 			Fixf("if that is not the aim, declare the stored certificate")
 	case inState != nil && (r.after.Text(certAttribute) != r.before.Text(certAttribute) || r.after.Text(keyAttribute) != r.before.Text(keyAttribute)) && inState.Equal(planned):
 		c.Warnf(finding.KopsReformatted, place, "the declared CA is the stored one in other PEM text, so every plan shows a change and sets off kops_cluster_updater").
-			Fixf("declare the certificate alone, and the key as kOps writes it: openssl pkey -traditional -in ca.key")
+			Fixf("declare the certificate alone, and the key as kOps writes it").
+			Run(problem.Shell("openssl", "pkey", "-traditional", "-in", "ca.key"))
 	default:
 		return harmless
 	}

@@ -17,17 +17,34 @@ func Check(checker keycheck.Checker, dirs []string, configFiles []manifest.File)
 		return problem.Failf("there are %d kubeadm configs for %d PKI folders", len(configFiles), len(dirs)).
 			Hintf("give one config for all the folders, or one for each, in the same order")
 	}
+	configs := make([]config, len(configFiles))
+	var cluster manifest.Value
+	for i, file := range configFiles {
+		var err error
+		if configs[i], err = readConfig(file); err != nil {
+			checker.Unreadable(file.Name, err)
+		}
+		cluster = cmp.Or(cluster, configs[i].cluster)
+	}
 	nodes := make([]*node, len(dirs))
 	for i, dir := range dirs {
-		f, err := readFolder(dir)
+		own := config{cluster: cluster}
+		if len(configs) == len(dirs) && configs[i].cluster.Exists() {
+			own = configs[i]
+		}
+		f, err := readFolder(dir, own.certificatesDir())
 		if err != nil {
 			return err
 		}
-		nodes[i] = &node{Checker: checker, folder: f, issuers: map[string]keycheck.Issuer{}, kubeconfigs: map[string]*keycheck.Kubeconfig{}}
+		nodes[i] = newNode(checker, f)
 	}
-	configure(checker, nodes, configFiles)
+	configure(checker, nodes, configs)
+	return checkNodes(checker, nodes)
+}
+
+func checkNodes(checker keycheck.Checker, nodes []*node) error {
 	for _, n := range nodes {
-		n.check()
+		n.Again(n.Record(n.check), n.checkPrograms)
 		if err := n.checkFiles(); err != nil {
 			return err
 		}
@@ -37,27 +54,27 @@ func Check(checker keycheck.Checker, dirs []string, configFiles []manifest.File)
 }
 
 // configure gives every node the cluster's settings, and a node's settings only to that node.
-func configure(checker keycheck.Checker, nodes []*node, configFiles []manifest.File) {
-	var cluster manifest.Value
-	for i, file := range configFiles {
-		c, err := readConfig(file)
-		if err != nil {
-			checker.Unreadable(file.Name, err)
-			continue
+func configure(checker keycheck.Checker, nodes []*node, configs []config) {
+	var shared config
+	for i, c := range configs {
+		if c.file == "" {
+			continue // It could not be read.
 		}
-		cluster = cmp.Or(cluster, c.cluster)
+		if !shared.cluster.Exists() {
+			shared = c
+		}
 		candidates := nodes
-		if len(configFiles) == len(nodes) {
+		if len(configs) == len(nodes) {
 			candidates = nodes[i : i+1]
 		}
 		if own := slices.IndexFunc(candidates, func(n *node) bool { return n.isDescribedBy(c, len(candidates) == 1) }); own >= 0 {
 			candidates[own].config = c
 		} else if c.node.Exists() {
-			checker.Uncheckedf(placeOf(file.Name), "its %s is not known to be for a node that is checked, so only the cluster's settings were used", c.node.Text("kind")).
+			checker.Uncheckedf(c.place(), "its %s is not known to be for a node that is checked, so only the cluster's settings were used", c.node.Text("kind")).
 				Fixf("give each --pki-dir its own --kubeadm-config, in the same order; if you did, the folder holds another node's files")
 		}
 	}
 	for _, n := range nodes {
-		n.config.cluster = cmp.Or(n.config.cluster, cluster)
+		n.config.file, n.config.cluster = cmp.Or(n.config.file, shared.file), cmp.Or(n.config.cluster, shared.cluster)
 	}
 }

@@ -5,18 +5,19 @@ import (
 	"net"
 	"net/netip"
 	"path"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 )
 
 // config is a kubeadm config file. The zero value is the absence of one.
 type config struct {
-	file string
+	// Either file or configMap says where it is.
+	file, configMap string
 	// cluster is the ClusterConfiguration, and node the InitConfiguration or JoinConfiguration.
 	cluster, node manifest.Value
 }
@@ -43,12 +44,16 @@ func readConfig(file manifest.File) (config, error) {
 	}
 	if !c.cluster.Exists() && !c.node.Exists() {
 		return config{}, problem.Failf("%s has no ClusterConfiguration, InitConfiguration or JoinConfiguration", file.Name).
-			Hintf("a running cluster has its own: kubectl get configmap kubeadm-config -n kube-system -o yaml")
+			Then("a running cluster has its own", problem.Kubectl("get", "configmap", "kubeadm-config", "-n", "kube-system", "-o", "yaml"))
 	}
 	if subnet := c.cluster.Text("networking", "serviceSubnet"); subnet != "" && serviceIP(subnet) == "" {
 		return config{}, problem.Failf("%s: networking.serviceSubnet, %q, is not a CIDR", file.Name, subnet)
 	}
 	return c, nil
+}
+
+func (c config) place() finding.Place {
+	return finding.Place{Object: cmp.Or(c.file, c.configMap), File: c.file}
 }
 
 func (c config) certificatesDir() string {
@@ -75,46 +80,10 @@ func serviceIP(subnets string) string {
 	return prefix.Masked().Addr().Next().String()
 }
 
-// ExtraArg returns a flag from a component's extraArgs, which were a map before they became a list.
-func ExtraArg(component manifest.Value, name string) (value string, set bool) {
-	for _, arg := range component.Items("extraArgs") {
-		if arg.Text("name") == name {
-			value, set = arg.Text("value"), true
-		}
-	}
-	if arg := component.Get("extraArgs", name); arg.Exists() {
-		return arg.Text(), true
-	}
-	return value, set
-}
-
 // release returns the node's Kubernetes version, or nil. The static Pod wins, since a config outlives upgrades.
 func (n *node) release() *version.Version {
-	image, _, _ := strings.Cut(n.container(apiServerPod).Text("image"), "@")
+	image, _, _ := strings.Cut(n.image, "@")
 	_, tag, _ := strings.Cut(path.Base(image), ":")
 	release, _ := version.ParseSemantic(cmp.Or(tag, n.config.cluster.Text("kubernetesVersion"))) // It may be a label, such as stable.
 	return release
-}
-
-// container returns that of a static Pod, if the node has its manifest.
-func (n *node) container(pod string) manifest.Value {
-	item := n.items[pod]
-	if item == nil {
-		return manifest.Value{}
-	}
-	documents, err := manifest.Documents(manifest.File{Name: item.File, Data: item.Data})
-	if err != nil {
-		n.Unreadable(item.File, err)
-	}
-	return cmp.Or(cmp.Or(documents...).Items("spec", "containers")...)
-}
-
-func (n *node) podFlags(pod string) map[string]string {
-	container, flags := n.container(pod), map[string]string{}
-	for _, word := range slices.Concat(container.Items("command"), container.Items("args")) {
-		if flag, value, ok := strings.Cut(word.Text(), "="); ok {
-			flags[strings.TrimLeft(flag, "-")] = value
-		}
-	}
-	return flags
 }

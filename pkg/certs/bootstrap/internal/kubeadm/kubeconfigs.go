@@ -15,7 +15,7 @@ func (n *node) checkKubeconfigs() (credentials []credential) {
 	names := append([]string{kubeletConf}, controlPlaneConfs...)
 	if !n.hasAny(names...) && !n.hasRun {
 		if n.isExternal(ClusterCA) || n.hasAny(apiServer.Name+".crt") {
-			n.Unverifiedf(finding.FileUnseen, n.place(".."), "admin.conf and the other kubeconfigs are not beside the folder, so they were not checked").Fixf(fixPartialCopy)
+			n.Unverifiedf(finding.FileUnseen, n.placeOf(n.confDir), "admin.conf and the other kubeconfigs are not beside the folder, so they were not checked").Fixf(fixPartialCopy)
 		}
 		return nil
 	}
@@ -27,11 +27,11 @@ func (n *node) checkKubeconfigs() (credentials []credential) {
 			case name == superAdminConf && (n.hasRun || !n.isExternal(ClusterCA)):
 				// Only the first node gets it, and kubeadm's advice is to move it away.
 			case name == superAdminConf:
-				n.Warnf(finding.FileMissing, n.place(name), "super-admin.conf is missing; kubeadm init needs it from v1.29, and a joining node does not").Fixf(fixExternalCA)
+				n.Warnf(finding.FileMissing, n.place(name), "super-admin.conf is missing; kubeadm init needs it from v1.29, and a joining node does not").Fix = fixExternalCA
 			case n.hasRun:
 				n.Errorf(finding.FileMissing, n.place(name), "%s is lost: kubeadm has already run on this node", shown(name)).Fixf(fixCAFirst)
 			case n.isExternal(ClusterCA):
-				n.Errorf(finding.FileMissing, n.place(name), "%s is missing, and kubeadm cannot issue it without the key of ca.crt", shown(name)).Fixf(fixExternalCA)
+				n.Errorf(finding.FileMissing, n.place(name), "%s is missing, and kubeadm cannot issue it without the key of ca.crt", shown(name)).Fix = fixExternalCA
 			}
 		})
 		if n.hasAny(name) || len(findings) > 0 {
@@ -44,13 +44,7 @@ func (n *node) checkKubeconfigs() (credentials []credential) {
 func (n *node) checkKubeconfig(name string) {
 	item, ca := n.take(name), n.issuers[ClusterCA.Name]
 	var k *keycheck.Kubeconfig
-	opened := map[string]*keycheck.Item{} // The kubelet has its certificate and key in one file.
-	open := func(field, file string) *keycheck.Item {
-		if _, tried := opened[file]; !tried {
-			opened[file] = n.open(item.Place, field, file)
-		}
-		return opened[file]
-	}
+	open := func(field, file string) *keycheck.Item { return n.open(item.Place, field, file) }
 	findings := n.Record(func() { k = n.Kubeconfig(item, ca, ca, open) })
 	for _, f := range findings {
 		if f.ID == finding.KubeconfigCA {

@@ -2,7 +2,11 @@ package kubeadm
 
 import (
 	"crypto/x509"
+	"path"
 	"slices"
+	"strings"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 )
 
 // DefaultDir is where kubeadm keeps certificates unless its config says otherwise.
@@ -40,7 +44,7 @@ var (
 	EtcdCA    = Authority{"etcd/ca", append([]Leaf{etcdClient}, etcdMembers...)}
 )
 
-// The kubeconfigs and static Pods, from the PKI folder.
+// The kubeconfigs, from the PKI folder.
 const (
 	adminConf             = "../admin.conf"
 	superAdminConf        = "../super-admin.conf"
@@ -48,15 +52,14 @@ const (
 	schedulerConf         = "../scheduler.conf"
 	kubeletConf           = "../kubelet.conf"
 	bootstrapConf         = "../bootstrap-kubelet.conf"
-
-	apiServerPod         = "../manifests/kube-apiserver.yaml"
-	controllerManagerPod = "../manifests/kube-controller-manager.yaml"
-	etcdPod              = "../manifests/etcd.yaml"
 )
 
 var (
-	controlPlaneConfs = []string{adminConf, superAdminConf, controllerManagerConf, schedulerConf}
-	serviceAccount    = []string{"sa.key", "sa.pub"}
+	controlPlaneConfs     = []string{adminConf, superAdminConf, controllerManagerConf, schedulerConf}
+	kubeconfigs           = append([]string{kubeletConf, bootstrapConf}, controlPlaneConfs...)
+	pkiFiles              = slices.Concat(ClusterCA.files(), ProxyCA.files(), EtcdCA.files(), serviceAccount)
+	apiServerPod, etcdPod = podFile(program.APIServer), podFile(program.Etcd)
+	serviceAccount        = []string{"sa.key", "sa.pub"}
 )
 
 func pairFiles(leaves ...Leaf) (names []string) {
@@ -68,4 +71,15 @@ func pairFiles(leaves ...Leaf) (names []string) {
 
 func (a Authority) files() []string {
 	return append([]string{a.Name + ".crt", a.Name + ".key"}, pairFiles(a.Leaves...)...)
+}
+
+// IsKubeconfig reports whether kubeadm uses the kubeconfig at a node's path if it finds one there.
+func IsKubeconfig(file string) bool {
+	return path.Dir(file) == nodeConfDir && slices.Contains(kubeconfigs, "../"+path.Base(file))
+}
+
+// Generates reports whether kubeadm makes the file at a node's path if it is absent.
+func Generates(file, certificatesDir string) bool {
+	name, inPKI := strings.CutPrefix(file, certificatesDir+"/")
+	return inPKI && slices.Contains(pkiFiles, name) || IsKubeconfig(file)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 )
 
 const fixNames = "issue it again with those among its subject alternative names"
@@ -28,12 +29,12 @@ func (n *node) checkNames(l Leaf, item *keycheck.Item, certificate *x509.Certifi
 	default:
 		return
 	}
-	needed = append(needed, n.config.nodeName(), cmp.Or(n.config.advertiseAddress(), n.apiServerFlags["advertise-address"]))
+	needed = append(needed, n.config.nodeName(), n.address())
 	absent, unusual := lacking(certificate, needed), lacking(certificate, append(usual, cmp.Or(n.config.nodeName(), n.knownName())))
 	if len(absent) > 0 {
 		absent = append(absent, without(unusual, absent)...)
 	}
-	if l.Name == apiServer.Name && !n.config.cluster.Exists() && n.apiServerFlags["service-cluster-ip-range"] == "" {
+	if l.Name == apiServer.Name && !n.config.cluster.Exists() && n.pods[program.APIServer].Flag("service-cluster-ip-range") == "" {
 		// Only the config says which address it is, but it is none of the node's.
 		if !slices.ContainsFunc(certificate.IPAddresses, func(ip net.IP) bool { return !ip.IsLoopback() && !slices.Contains(needed, ip.String()) }) {
 			absent = append(absent, "the kubernetes Service's IP address")
@@ -55,30 +56,29 @@ func (n *node) etcdNames(l Leaf, certificate *x509.Certificate) (needed, usual [
 		needed = []string{"127.0.0.1"} // The API server dials it.
 	}
 	urlFlag := map[string]string{etcdServer.Name: "advertise-client-urls", etcdPeer.Name: "initial-advertise-peer-urls"}[l.Name]
-	for advertised := range strings.SplitSeq(n.podFlags(etcdPod)[urlFlag], ",") {
-		if address, err := url.Parse(advertised); err == nil && address.Scheme == "https" {
+	for advertised := range strings.SplitSeq(n.pods[program.Etcd].Flag(urlFlag), ",") {
+		if address, err := url.Parse(advertised); err == nil && address.Scheme == "https" && address.Hostname() != n.oldAddress() {
 			needed = append(needed, address.Hostname())
 		}
 	}
-	if advertised := n.serverName(schedulerConf); net.ParseIP(advertised) != nil {
+	if advertised := n.serverName(schedulerConf); net.ParseIP(advertised) != nil && !n.dialsStrayHost(schedulerConf) {
 		usual = append(usual, advertised)
 	}
 	return needed, usual
 }
 
 func (n *node) apiServerNames() []string {
-	names := []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", serviceIP(n.apiServerFlags["service-cluster-ip-range"])}
+	names := []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", serviceIP(n.pods[program.APIServer].Flag("service-cluster-ip-range"))}
 	for name := range n.kubeconfigs {
-		names = append(names, n.serverName(name))
+		if !n.dialsStrayHost(name) {
+			names = append(names, n.serverName(name))
+		}
 	}
 	cluster := n.config.cluster
 	if !cluster.Exists() {
 		return names
 	}
-	endpoint := cluster.Text("controlPlaneEndpoint")
-	if host, _, err := net.SplitHostPort(endpoint); err == nil {
-		endpoint = host
-	}
+	endpoint, _ := n.config.endpoint()
 	return slices.Concat(names, texts(cluster.Items("apiServer", "certSANs")), []string{
 		endpoint,
 		"kubernetes.default.svc." + cmp.Or(cluster.Text("networking", "dnsDomain"), "cluster.local"),

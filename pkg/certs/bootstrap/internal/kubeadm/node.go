@@ -1,8 +1,8 @@
 package kubeadm
 
 import (
-	"bytes"
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,6 +11,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
@@ -29,21 +30,38 @@ type node struct {
 	config config
 	role   role
 	// hasRun is set once kubeadm is past making certificates here: what is absent then is lost.
-	hasRun         bool
-	apiServerFlags map[string]string
+	hasRun bool
+	// pods are the static Pods, and image is the API server's.
+	pods  map[program.Name]program.Program
+	image string
 	// issuers are by the CA's name, and kubeconfigs by their files'.
 	issuers     map[string]keycheck.Issuer
 	kubeconfigs map[string]*keycheck.Kubeconfig
 	generated   []string
+	// opened has the files that other files name, or nil for one that is not at hand. Both are by path.
+	opened            map[string]*keycheck.Item
+	encryptionConfigs map[string]bool
+}
+
+func newNode(checker keycheck.Checker, f *folder) *node {
+	n := &node{
+		Checker: checker, folder: f, pods: map[program.Name]program.Program{}, issuers: map[string]keycheck.Issuer{},
+		kubeconfigs: map[string]*keycheck.Kubeconfig{}, opened: map[string]*keycheck.Item{}, encryptionConfigs: map[string]bool{},
+	}
+	n.readPods()
+	if mounted := n.pods[program.APIServer].MountedFrom("k8s-certs"); path.Base(mounted) == path.Base(f.absolute) && f.certificatesDir == DefaultDir {
+		f.certificatesDir = mounted // No config says where the folder is, and the manifest does.
+	}
+	return n
 }
 
 func (n *node) check() {
-	n.apiServerFlags, n.role = n.podFlags(apiServerPod), n.findRole()
+	n.role = n.findRole()
 	n.hasRun = n.showsARun()
 	if n.role == controlPlane {
 		n.checkControlPlane()
 	} else {
-		n.Infof(finding.NodeRole, placeOf(n.dir), "it has none of the API server's files, so it was checked as %s", n.role)
+		n.Infof(finding.NodeRole, n.place("."), "it has none of the API server's files, so it was checked as %s", n.role)
 		n.checkKubelet()
 	}
 	if n.role == etcdHost {
@@ -53,13 +71,19 @@ func (n *node) check() {
 		n.checkKubeconfig(bootstrapConf)
 	}
 	if len(n.generated) > 0 {
-		n.Infof(finding.WillBeGenerated, finding.Place{Object: n.dir}, "kubeadm init will generate what is absent: %s", strings.Join(n.generated, ", "))
+		n.Infof(finding.WillBeGenerated, finding.Place{Object: n.String()}, "kubeadm init will generate what is absent: %s", strings.Join(n.generated, ", "))
 	}
 	itemOf := func(name string, value manifest.Value) *keycheck.Item {
 		return &keycheck.Item{Place: finding.Place{Object: n.config.file, File: n.config.file, Line: value.Line()}, Name: name, Data: []byte(value.Text())}
 	}
 	if CheckJoin(n.Checker, n.config.node, n.issuers[ClusterCA.Name], itemOf) {
-		n.Uncheckedf(placeOf(n.config.file), "there is no usable ca.crt to compare caCertHashes with")
+		n.Uncheckedf(n.config.place(), "there is no usable ca.crt to compare caCertHashes with")
+	}
+	if !n.hasRun {
+		DoubtJoin(n.Checker, n.config.node, itemOf)
+		if file := n.config.node.Text("discovery", "file", "kubeConfigPath"); path.IsAbs(file) {
+			n.open(n.config.place(), "discovery.file.kubeConfigPath", file)
+		}
 	}
 }
 
@@ -79,13 +103,7 @@ func (n *node) findRole() role {
 
 // showsARun does not count kubeconfigs beside an external CA, which are made before kubeadm runs.
 func (n *node) showsARun() bool {
-	if n.hasAny(apiServerPod, controllerManagerPod, etcdPod) {
-		return true
-	}
-	if kubelet := n.items[kubeletConf]; kubelet != nil && bytes.Contains(kubelet.Data, []byte("kubelet-client-current.pem")) {
-		return true
-	}
-	return n.role == controlPlane && !n.isExternal(ClusterCA) && n.hasAny(adminConf, controllerManagerConf, schedulerConf, kubeletConf)
+	return n.kubeletHasRun() || n.role == controlPlane && !n.isExternal(ClusterCA) && n.hasAny(adminConf, controllerManagerConf, schedulerConf, kubeletConf)
 }
 
 func (n *node) isExternal(ca Authority) bool {
@@ -94,6 +112,7 @@ func (n *node) isExternal(ca Authority) bool {
 
 func (n *node) checkControlPlane() {
 	n.checkAuthority(ClusterCA)
+	n.checkAddress()
 	n.checkAuthority(ProxyCA)
 	n.checkEtcd()
 	n.checkServiceAccount()
@@ -138,7 +157,7 @@ func (n *node) isDescribedBy(c config, givenForIt bool) bool {
 		}
 	}
 	if c.nodeName() == "" || cmp.Or(names...) == "" {
-		wanted, advertised := c.advertiseAddress(), n.podFlags(apiServerPod)["advertise-address"]
+		wanted, advertised := c.advertiseAddress(), n.pods[program.APIServer].Flag("advertise-address")
 		return givenForIt && (wanted == "" || advertised == "" || wanted == advertised)
 	}
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, c.nodeName()) })

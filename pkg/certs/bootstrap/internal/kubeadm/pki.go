@@ -5,9 +5,10 @@ import (
 	"crypto/x509"
 	"path"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 )
 
 // checkAuthority checks a CA and everything that it issues.
@@ -36,9 +37,9 @@ func (n *node) checkCA(ca Authority) {
 	issuer := keycheck.Issuer{Name: ca.Name + ".crt", Certificates: n.CA(certificate, key, keycheck.Kubeadm)}
 	n.issuers[ca.Name] = issuer
 	const restore = "restore it from another control-plane node or a backup; the cluster would not trust a new CA"
-	signerFlags := map[string]string{}
+	var signer program.Program
 	if ca.Name == ClusterCA.Name {
-		signerFlags = n.podFlags(controllerManagerPod)
+		signer = n.pods[program.ControllerManager]
 	}
 	switch {
 	case certificate == nil && n.hasAny(ca.files()...):
@@ -47,13 +48,13 @@ func (n *node) checkCA(ca Authority) {
 		n.Errorf(finding.FileMissing, n.place(issuer.Name), "%s and its key are lost: kubeadm has already run on this node", issuer.Name).Fixf(restore)
 	case certificate == nil:
 		n.generated = append(n.generated, ca.Name)
-	case key == nil && path.Base(signerFlags["cluster-signing-key-file"]) == "ca.key":
+	case key == nil && path.Base(signer.Flag("cluster-signing-key-file")) == "ca.key":
 		n.Errorf(finding.FileMissing, n.place("ca.key"), "ca.key is lost: kube-controller-manager is set to sign with it, and does not start without it").Fixf(restore)
 	case key == nil:
 		n.Infof(finding.ExternalCA, certificate.Place, "%s has no key here, so kubeadm can neither issue nor renew its certificates", issuer.Name)
 	case ca.Name == ClusterCA.Name:
-		own, _ := ExtraArg(n.config.cluster.Get("controllerManager"), "cluster-signing-cert-file")
-		if path.Base(cmp.Or(signerFlags["cluster-signing-cert-file"], own, issuer.Name)) == issuer.Name {
+		own, _ := program.ExtraArg(n.config.cluster.Get("controllerManager"), "cluster-signing-cert-file")
+		if path.Base(cmp.Or(signer.Flag("cluster-signing-cert-file"), own, issuer.Name)) == issuer.Name {
 			n.SingleCA(certificate, issuer.Certificates)
 		}
 	}
@@ -64,7 +65,7 @@ func (n *node) checkLeaf(ca Authority, l Leaf) {
 		switch {
 		case n.hasAny(name):
 		case n.isExternal(ca):
-			n.Errorf(finding.FileMissing, n.place(name), "%s is missing, and kubeadm cannot issue it without the key of %s.crt", name, ca.Name).Fixf(fixExternalCA)
+			n.Errorf(finding.FileMissing, n.place(name), "%s is missing, and kubeadm cannot issue it without the key of %s.crt", name, ca.Name).Fix = fixExternalCA
 		case n.hasRun:
 			n.Errorf(finding.FileMissing, n.place(name), "%s is lost: kubeadm has already run on this node", name).Fixf(fixCAFirst)
 		default:
@@ -91,14 +92,18 @@ func (n *node) checkLeaf(ca Authority, l Leaf) {
 
 // checkEtcd tells external etcd, of which a node holds only the client's side, from stacked etcd.
 func (n *node) checkEtcd() {
-	external, servers := n.config.cluster.Get("etcd", "external"), n.apiServerFlags["etcd-servers"]
+	external, servers := n.config.cluster.Get("etcd", "external"), n.pods[program.APIServer].Flag("etcd-servers")
 	switch {
 	case !external.IsEmpty():
-		n.checkExternalEtcd(placeOf(cmp.Or(n.config.file, n.dir)), external.Text("caFile"), external.Text("certFile"), external.Text("keyFile"))
+		n.checkExternalEtcd(n.config.place(), external.Text("caFile"), external.Text("certFile"), external.Text("keyFile"))
 	case n.config.cluster.Exists() || n.hasAny(append(pairFiles(etcdMembers...), "etcd/ca.key", etcdPod)...) || servers == "https://127.0.0.1:2379":
 		n.checkAuthority(EtcdCA)
 	case servers != "":
-		n.checkExternalEtcd(n.place(apiServerPod), n.apiServerFlags["etcd-cafile"], n.apiServerFlags["etcd-certfile"], n.apiServerFlags["etcd-keyfile"])
+		onNode := map[string]string{}
+		for _, file := range n.pods[program.APIServer].Files() {
+			onNode[file.Flag.Name] = file.OnNode
+		}
+		n.checkExternalEtcd(n.place(apiServerPod), onNode["etcd-cafile"], onNode["etcd-certfile"], onNode["etcd-keyfile"])
 	case n.hasAny("etcd/ca.crt"):
 		n.Infof(finding.ExternalCA, n.place("etcd/ca.crt"), "etcd/ca.crt has no key and no member certificates here, so etcd is taken to be external")
 		n.checkEtcdClient()
@@ -142,7 +147,7 @@ func (n *node) checkEtcdPair(ca, certificate, key *keycheck.Item) {
 
 func (n *node) checkServiceAccount() {
 	public, key := n.take("sa.pub"), n.take("sa.key")
-	derive := shell.Join("openssl", "pkey", "-in", n.path("sa.key"), "-pubout", "-out", n.path("sa.pub"))
+	derive := problem.Shell("openssl", "pkey", "-in", n.path("sa.key"), "-pubout", "-out", n.path("sa.pub"))
 	switch {
 	case key == nil && n.hasRun:
 		n.Errorf(finding.FileMissing, n.place("sa.key"), "sa.key is lost: kubeadm has already run on this node").
@@ -151,13 +156,14 @@ func (n *node) checkServiceAccount() {
 		n.generated = append(n.generated, "sa")
 	case key == nil:
 		n.Errorf(finding.FileMissing, n.place("sa.key"), "sa.key is missing").
-			Fixf("copy it from another control-plane node; only for a new cluster, make the pair: %s && %s", shell.Join("openssl", "genrsa", "-out", n.path("sa.key"), "2048"), derive)
+			Fixf("copy it from another control-plane node; only for a new cluster, make the pair").
+			Run(problem.Shell("openssl", "genrsa", "-out", n.path("sa.key"), "2048").And(derive))
 	case public == nil:
-		n.Errorf(finding.FileMissing, n.place("sa.pub"), "sa.pub is missing, and kubeadm does not write it for an existing key").Fixf("%s", derive)
+		n.Errorf(finding.FileMissing, n.place("sa.pub"), "sa.pub is missing, and kubeadm does not write it for an existing key").Fix = n.onTheNode(derive)
 	}
 	for _, f := range n.Record(func() { n.ServiceAccount(public, key) }) {
 		if f.ID == finding.KeyMismatch {
-			f.Fixf("compare both files with another control-plane node's, and restore the one that differs; only if sa.key is right: %s", derive)
+			f.Fixf("compare both files with another control-plane node's, and restore the one that differs; only if sa.key is right").Run(derive)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func checkShared(checker keycheck.Checker, nodes []*node) {
 		signer := slices.IndexFunc(agreeing, func(n *node) bool { return n.role == controlPlane && !n.isExternal(ca) })
 		for _, n := range agreeing {
 			if signer >= 0 && n.role == controlPlane && n.isExternal(ca) {
-				checker.Warnf(finding.NodeMismatch, n.place(ca.Name+".key"), "%s.key is in %s but not here, so this node cannot issue or renew certificates", ca.Name, agreeing[signer].dir).
+				checker.Warnf(finding.NodeMismatch, n.place(ca.Name+".key"), "%s.key is in %s but not here, so this node cannot issue or renew certificates", ca.Name, agreeing[signer]).
 					Fixf("unless you keep it off this node on purpose, copy it to the node's PKI folder, with mode 600")
 			}
 		}
@@ -40,11 +40,14 @@ func checkShared(checker keycheck.Checker, nodes []*node) {
 		if !n.hasAny("sa.key") || !n.hasAny("sa.pub") {
 			return nil
 		}
+		trusted, _ := material.ParsePublicKeys(n.items["sa.pub"].Data) // Its faults have been reported.
+		if n.items["sa.key"].Redacted {
+			return trusted
+		}
 		key, err := material.ParsePrivateKey(n.items["sa.key"].Data)
 		if err != nil {
 			return nil
 		}
-		trusted, _ := material.ParsePublicKeys(n.items["sa.pub"].Data) // Its faults have been reported.
 		return append([]crypto.PublicKey{key.Public()}, trusted...)
 	})
 }
@@ -59,8 +62,9 @@ func compare(checker keycheck.Checker, nodes []*node, name string, keysOf func(*
 	}
 	trusts := func(a, b *node) bool {
 		signers := keys[b][:min(1, len(keys[b]))]
-		if b.role == worker {
-			signers = keys[b] // It signs nothing, so the order of its bundle does not matter.
+		// A worker signs nothing, and a key that stayed on its node may be that of any of its public keys.
+		if b.role == worker || name == "sa.key" && b.host != "" {
+			signers = keys[b]
 		}
 		return slices.ContainsFunc(signers, func(signer crypto.PublicKey) bool {
 			return slices.ContainsFunc(keys[a], func(key crypto.PublicKey) bool { return material.SameKey(key, signer) })
@@ -79,10 +83,10 @@ func compare(checker keycheck.Checker, nodes []*node, name string, keysOf func(*
 		switch {
 		case len(majority) == 0 || slices.Contains(majority, n):
 		case keys[n] != nil:
-			checker.Errorf(finding.NodeMismatch, n.place(name), "%s is not the one in %s, and the nodes of a cluster must share it", name, majority[0].dir).
+			checker.Errorf(finding.NodeMismatch, n.place(name), "%s is not the one in %s, and the nodes of a cluster must share it", name, majority[0]).
 				Fixf("%s", fixMismatch[n.role])
 		case slices.Contains(n.generated, strings.TrimSuffix(name, path.Ext(name))):
-			checker.Errorf(finding.NodeMismatch, n.place(name), "%s is in %s but not here, and one that kubeadm generates would not match", name, majority[0].dir).
+			checker.Errorf(finding.NodeMismatch, n.place(name), "%s is in %s but not here, and one that kubeadm generates would not match", name, majority[0]).
 				Fixf("copy that pair here, or join this node with --certificate-key")
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 )
 
 const (
@@ -68,10 +69,10 @@ func (n *node) checkSubject(name string, item *keycheck.Item, certificate *x509.
 // allowedProxyNames returns --requestheader-allowed-names, and how sure that is.
 func (n *node) allowedProxyNames() (string, finding.Severity) {
 	const flag = "requestheader-allowed-names"
-	if len(n.apiServerFlags) > 0 {
-		return n.apiServerFlags[flag], finding.Error
+	if pod := n.pods[program.APIServer]; len(pod.Flags) > 0 {
+		return pod.Flag(flag), finding.Error
 	}
-	if names, set := ExtraArg(n.config.cluster.Get("apiServer"), flag); set {
+	if names, set := program.ExtraArg(n.config.cluster.Get("apiServer"), flag); set {
 		return names, finding.Error
 	}
 	if n.config.cluster.Exists() {
