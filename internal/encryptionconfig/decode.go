@@ -4,18 +4,23 @@ package encryptionconfig
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/keytext"
 )
 
 // Kind is the kind that such a file declares.
@@ -41,12 +46,55 @@ func Decode(data []byte) (*apiserver.EncryptionConfiguration, error) {
 	return decoded, nil
 }
 
-// keyLike matches base64 as long as the shortest key.
-var keyLike = regexp.MustCompile(`[\w+/-]{20,}=*`)
+// Real configs are a few KiB. Some checks take time that grows with the square of these.
+const (
+	maxSize  = 1 << 20
+	maxItems = 1000
+)
+
+// checkSize comes before the server's decoder, which expands every alias.
+func checkSize(data []byte) error {
+	if len(data) > maxSize {
+		return fmt.Errorf("it is larger than the limit of %d MiB for a config", maxSize>>20)
+	}
+	if json.Valid(data) || !bytes.Contains(data, []byte("&")) {
+		return nil
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(data, &document); err != nil {
+		return malformed(err)
+	}
+	return files.CheckAliases(&document)
+}
+
+func checkCount(config *apiserver.EncryptionConfiguration) error {
+	items := 0
+	for _, entry := range config.Resources {
+		items += len(entry.Resources) + len(entry.Providers)
+		for _, provider := range entry.Providers {
+			if aes := cmp.Or(provider.AESCBC, provider.AESGCM); aes != nil {
+				items += len(aes.Keys)
+			} else if provider.Secretbox != nil {
+				items += len(provider.Secretbox.Keys)
+			}
+		}
+	}
+	if items > maxItems {
+		return fmt.Errorf("it has more than the limit of %d resources, providers and keys", maxItems)
+	}
+	return nil
+}
+
+func malformed(err error) error {
+	return fmt.Errorf("it is malformed: %.1000s", keytext.Redact(err.Error(), Kind))
+}
 
 func decodeStrictly(data []byte) (*apiserver.EncryptionConfiguration, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errors.New("it is empty")
+	}
+	if err := checkSize(data); err != nil {
+		return nil, err
 	}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(apiserver.AddToScheme(scheme), apiserverv1.AddToScheme(scheme)); err != nil {
@@ -56,18 +104,12 @@ func decodeStrictly(data []byte) (*apiserver.EncryptionConfiguration, error) {
 	decoded, ok := object.(*apiserver.EncryptionConfiguration)
 	switch {
 	case err == nil && ok:
-		return decoded, nil
+		return decoded, checkCount(decoded)
 	case err == nil, runtime.IsMissingKind(err), runtime.IsMissingVersion(err), runtime.IsNotRegisteredError(err):
 		// These errors quote the whole file.
 		return nil, fmt.Errorf("its first document, the only one that kube-apiserver reads, is not an %s of %s", Kind, apiserverv1.SchemeGroupVersion)
 	}
-	message := keyLike.ReplaceAllStringFunc(strings.Join(strings.Fields(err.Error()), " "), func(word string) string {
-		if word == Kind || word == "ResourceConfiguration" || word == "ProviderConfiguration" {
-			return word
-		}
-		return "[redacted]"
-	})
-	return nil, fmt.Errorf("it is malformed: %s", message)
+	return nil, malformed(err)
 }
 
 // checkMasking repeats the one check that the server makes after validation, as it loads.

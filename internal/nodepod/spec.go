@@ -46,8 +46,12 @@ type toolbox struct {
 // nodeToolbox borrows an image that the node has, and runs the node's own programs in it.
 func nodeToolbox(node *corev1.Node, image string) toolbox {
 	dirs, info := []string{"/usr", "/bin", "/lib"}, node.Status.NodeInfo
-	// These have no /lib64 on ARM, and the container runtime would create it.
-	if debian := strings.Contains(info.OSImage, "Debian") || strings.Contains(info.OSImage, "Ubuntu"); !debian || !strings.HasPrefix(info.Architecture, "arm") {
+	// Where there is no /lib64, the container runtime would create it on the node.
+	multiarch := slices.ContainsFunc([]string{"Debian", "Ubuntu", "Raspbian", "Armbian"}, func(name string) bool {
+		return strings.Contains(info.OSImage, name)
+	})
+	loaderInLib := multiarch && info.Architecture != "amd64" && info.Architecture != "ppc64le"
+	if !loaderInLib && !strings.Contains(info.OSImage, "Alpine") {
 		dirs = append(dirs, "/lib64")
 	}
 	return toolbox{image: image, nodeDirs: dirs}

@@ -1,6 +1,7 @@
 package nodepod
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,7 @@ func (p *Pods) toolbox(ctx context.Context, nodeName string) (toolbox, error) {
 		}
 		server, err := p.core.Pods(metav1.NamespaceSystem).Get(ctx, "kube-apiserver-"+nodeName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			image = pauseImage(node)
+			image = cmp.Or(pauseImage(node), p.systemImage(ctx, nodeName))
 			return nil
 		}
 		if err == nil {
@@ -93,7 +94,7 @@ func (p *Pods) toolbox(ctx context.Context, nodeName string) (toolbox, error) {
 	case p.options.Image != "":
 		return toolbox{image: image}, nil
 	case image == "":
-		return toolbox{}, unusable(ctx, nodeName, problem.Failf("node %s reports neither the API server's image nor the pause image", nodeName).
+		return toolbox{}, unusable(ctx, nodeName, problem.Failf("node %s shows no image that a Pod could borrow", nodeName).
 			Hintf("name an image with a shell, such as busybox, with --node-image"))
 	}
 	return nodeToolbox(node, image), nil
@@ -106,6 +107,17 @@ func pauseImage(node *corev1.Node) string {
 		}
 	}
 	return ""
+}
+
+// systemImage is for a node whose pause image is not among the 50 largest, which are all that
+// the kubelet lists. Only kube-system's images are trusted, since the Pod sees the keys.
+func (p *Pods) systemImage(ctx context.Context, nodeName string) string {
+	running := fields.Set{"spec.nodeName": nodeName, "status.phase": string(corev1.PodRunning)}
+	pods, err := p.core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{FieldSelector: running.String()})
+	if err != nil || len(pods.Items) == 0 {
+		return ""
+	}
+	return pods.Items[0].Spec.Containers[0].Image
 }
 
 // await waits until the Pod is as wanted. It fails with fs.ErrNotExist if the node lacks a folder to mount.
@@ -129,7 +141,12 @@ func (p *Pods) await(ctx context.Context, name string, access Access, limit time
 func (p *Pods) whyNotRunning(ctx context.Context, pod *corev1.Pod) error {
 	for _, status := range pod.Status.ContainerStatuses {
 		if state := status.State.Waiting; state != nil && slices.Contains(hopeless, state.Reason) {
-			return final{fmt.Errorf("it cannot start: %s: %s", state.Reason, state.Message)}
+			failure := problem.Failf("it cannot start: %s: %s", state.Reason, state.Message)
+			if pod.Spec.Containers[0].ImagePullPolicy == corev1.PullAlways {
+				failure = failure.Hintf("admission, such as AlwaysPullImages, makes the node pull the image: " +
+					"pass --node-image with one that it can pull and that has a shell")
+			}
+			return final{failure}
 		}
 		if state := status.State.Terminated; state != nil {
 			return final{problem.Failf("it ended at once: %s: %s", state.Reason, strings.TrimSpace(state.Message)).

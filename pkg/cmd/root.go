@@ -18,6 +18,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/keytext"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/term"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
@@ -66,6 +67,10 @@ func Run(ctx context.Context, argv []string, streams genericiooptions.IOStreams)
 	// kubectl completes a plugin's words by running a program of this name.
 	if strings.HasPrefix(filepath.Base(argv[0]), "kubectl_complete-") {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	if err := keytext.CheckArguments(args); err != nil {
+		a.env.PrintError(err)
+		return int(cli.CouldNotRun)
 	}
 	a.root.SetArgs(args)
 	command, err := a.root.ExecuteContextC(ctx)

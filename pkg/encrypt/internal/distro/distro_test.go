@@ -148,3 +148,17 @@ func TestALostFlagIsNotTakenForEncryptionThatIsOff(t *testing.T) {
 		t.Error("want it only for a recorded flag, or a server that is not ready")
 	}
 }
+
+func TestOpenShiftRotatesWeeklyOnlyWithItsOwnLocalKeys(t *testing.T) {
+	for _, c := range []struct{ topology, encryption, want string }{
+		{"HighlyAvailable", "aesgcm", "every week"},
+		{"SingleReplica", "KMS", "in the KMS"},
+		{"HighlyAvailable", "identity", "is off"},
+		{"External", "aescbc", "HostedCluster"},
+	} {
+		owner, _ := Facts{OpenShift: true, OpenShiftTopology: c.topology, OpenShiftEncryption: c.encryption}.Owner()
+		if len(owner.Steps) != 1 || !strings.Contains(owner.Procedure(), c.want) {
+			t.Errorf("%+v: %s", c, owner.Procedure())
+		}
+	}
+}

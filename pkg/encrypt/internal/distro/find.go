@@ -46,7 +46,7 @@ type Finding struct {
 // Find returns every copy of the config, or says why it cannot.
 func (f Facts) Find() (Finding, error) {
 	name := f.Recognise()
-	if owner, managed := name.Owner(); managed && (owner.OutOfReach || len(f.Servers) == 0 && f.Unread == nil) {
+	if owner, managed := f.Owner(); managed && (owner.OutOfReach || len(f.Servers) == 0 && f.Unread == nil) {
 		return Finding{}, owner.RefuseCluster()
 	}
 	switch {
@@ -55,7 +55,7 @@ func (f Facts) Find() (Finding, error) {
 	case f.Unread != nil:
 		failure := problem.Failf("cannot look for the encryption config: %w", f.Unread)
 		if apierrors.IsForbidden(f.Unread) {
-			return Finding{}, failure.Hintf("'kubectl secrets help kubeadm' names the role for that; or name each copy with --encryption-config")
+			return Finding{}, failure.Then("name each copy with --encryption-config, or bind the role for this", problem.Help("kubeadm"))
 		}
 		return Finding{}, failure
 	case len(f.Servers) > 0:

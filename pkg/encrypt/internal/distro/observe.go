@@ -3,6 +3,7 @@
 package distro
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/staticpod"
@@ -32,6 +35,8 @@ type Facts struct {
 	// ClusterConfiguration is kubeadm's record, if there is one.
 	ClusterConfiguration string
 	OpenShift, ShootInfo bool
+	// These are OpenShift's controlPlaneTopology and encryption type, or empty if they could not be read.
+	OpenShiftTopology, OpenShiftEncryption string
 	// Flags are one API server's, from /flagz, unless the user may not get that.
 	Flags          map[string]string
 	FlagsForbidden bool
@@ -68,6 +73,10 @@ func Observe(ctx context.Context, clients *kube.Clients) Facts {
 		},
 		func() {
 			f.OpenShift = core.RESTClient().Get().AbsPath("/apis/config.openshift.io").Do(ctx).Error() == nil
+			if f.OpenShift {
+				f.OpenShiftTopology = readOpenShift(ctx, clients, "infrastructures", "", "status", "controlPlaneTopology")
+				f.OpenShiftEncryption = readOpenShift(ctx, clients, "apiservers", "identity", "spec", "encryption", "type")
+			}
 		},
 		func() {
 			_, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "shoot-info", get)
@@ -116,6 +125,17 @@ func (f Facts) Without(names []string) Facts {
 	f.Servers = slices.DeleteFunc(slices.Clone(f.Servers), func(server staticpod.Server) bool { return slices.Contains(gone, server.Node) })
 	f.Hostnames = slices.DeleteFunc(slices.Clone(f.Hostnames), func(host string) bool { return slices.Contains(gone, host) })
 	return f
+}
+
+// readOpenShift returns a field of one of OpenShift's settings, or nothing if that cannot be read.
+func readOpenShift(ctx context.Context, clients *kube.Clients, resource, unset string, field ...string) string {
+	settings := schema.GroupVersionResource{Group: "config.openshift.io", Version: "v1", Resource: resource}
+	object, err := clients.Dynamic.Resource(settings).Get(ctx, "cluster", metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	value, _, _ := unstructured.NestedString(object.Object, field...)
+	return cmp.Or(value, unset)
 }
 
 func readFlags(ctx context.Context, clients *kube.Clients) (map[string]string, error) {

@@ -17,8 +17,8 @@ type Summary struct {
 func (f Facts) Summarise() (Summary, Finding) {
 	name := f.Recognise()
 	finding, err := f.Find()
-	owner, managed := name.Owner()
-	summary := Summary{Name: string(name), Auto: err == nil && !managed, Procedure: owner.Procedure}
+	owner, managed := f.Owner()
+	summary := Summary{Name: string(name), Auto: err == nil && !managed, Procedure: owner.Procedure()}
 	if finding.Unconfigured {
 		summary.Auto = summary.Auto && f.ClusterConfiguration != "" && f.CheckManifestEdit() == nil
 		return summary, finding

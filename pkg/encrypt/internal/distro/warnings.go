@@ -17,11 +17,12 @@ func (f Facts) Warnings() (warnings []string) {
 	configured := f.Servers[first]
 	if missing, err := staticpod.Unrecorded(f.ClusterConfiguration, configured.Setup); err == nil && missing != "" {
 		remedy := "'enable' records it there"
-		if owner, managed := f.Recognise().Owner(); managed {
+		if owner, managed := f.Owner(); managed {
 			remedy = "add it through " + string(owner.Name) + ", which writes that ConfigMap"
 		}
 		warnings = append(warnings, fmt.Sprintf("'kubeadm upgrade' would drop %s from the API servers, which then could not read what is encrypted, "+
-			"unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it; %s.", missing, remedy))
+			"unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it; %s. "+
+			"kubeadm's phase upload-config overwrites that ConfigMap, so add it to your own kubeadm config file too.", missing, remedy))
 	}
 	for _, server := range f.Servers {
 		switch {

@@ -93,7 +93,7 @@ func TestACommandLocation(t *testing.T) {
 		"a pipeline that fails":    {Commands{"false | cat", write}, "old", "printed nothing", "old"},
 		"a write that is lost":     {Commands{read, "cat >/dev/null"}, "old", "still prints the old config", "old"},
 		"a write that quotes keys": {Commands{read, "cat >&2; exit 3"}, "old", "(exit status 3) [redacted]", "old"},
-		"a write that truncates":   {Commands{read, "false >vault"}, "old", "cannot be read after", ""},
+		"a write that truncates":   {Commands{read, "false >vault"}, "old", "may be damaged", ""},
 		"no write command":         {Commands{read, " "}, "old", "needs --write-command", "old"},
 		"endless output":           {Commands{shell.Join("cat", "/dev/zero"), write}, "old", "64 MiB", "old"},
 	} {

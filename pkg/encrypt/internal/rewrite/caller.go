@@ -78,13 +78,20 @@ func (c *caller) call(ctx context.Context, r request, into runtime.Object) error
 		askedSeconds, _ := apierrors.SuggestsClientDelay(err)
 		pause := max(time.Duration(askedSeconds)*time.Second, retry.Backoff(attempt))
 		if time.Since(quietSince)+pause > c.patience {
-			return fatal{problem.Refusef("no request has succeeded for %s: %w", time.Since(quietSince).Round(time.Second), err).
-				Hintf("run the same command again when the API server is back; --wait-timeout sets how long to retry")}
+			return fatal{gaveUp(time.Since(quietSince), err)}
 		}
 		if err := retry.Sleep(ctx, pause); err != nil {
 			return fatal{err}
 		}
 	}
+}
+
+func gaveUp(after time.Duration, err error) error {
+	refusal := problem.Refusef("no request has succeeded for %s: %w", after.Round(time.Second), err)
+	if readFaultOf(err) == kmsFailed {
+		return refusal.With(kmsFailed.fix())
+	}
+	return refusal.Hintf("run the same command again when the API server is back; --wait-timeout sets how long to retry")
 }
 
 func (c *caller) attempt(ctx context.Context, r request, into runtime.Object) error {

@@ -70,5 +70,5 @@ func (e *endpoint) send(ctx context.Context, r request, into runtime.Object) err
 	if r.patch != nil {
 		call.SetHeader("Content-Type", string(types.MergePatchType)).Body(r.patch)
 	}
-	return call.SetHeader("Accept", accepted).Do(ctx).Into(into)
+	return withInnerCause(call.SetHeader("Accept", accepted).Do(ctx).Into(into))
 }

@@ -22,21 +22,16 @@ type Object struct {
 // List hands over a resource's objects page by page, with the number still to come if
 // the server tells. It can repeat an object, but misses none that exists throughout.
 func (p *Pass) List(ctx context.Context, resource schema.GroupVersionResource, each func(page []Object, remaining int) error) error {
-	query := url.Values{"limit": {strconv.Itoa(p.options.ChunkSize)}}
-	if p.options.Selector != "" {
-		query.Set("labelSelector", p.options.Selector)
-	}
 	const maxRestarts = 10
-	for restarts := 0; ; {
-		var list metav1.PartialObjectMetadataList
-		err := p.caller.call(ctx, request{method: http.MethodGet, resource: resource, namespace: p.options.Namespace, query: query}, &list)
-		if status, _ := statusOf(err); status.Code == http.StatusGone && query.Has("continue") && restarts < maxRestarts {
+	for restarts, token := 0, ""; ; {
+		list, err := p.page(ctx, resource, token)
+		if status, _ := statusOf(err); status.Code == http.StatusGone && restarts < maxRestarts {
 			// The answer usually has a token that goes on from the same name, at a newer revision.
-			if status.Continue == "" || status.Continue == query.Get("continue") {
-				query.Del("continue")
+			if status.Continue == "" || status.Continue == token {
+				token = ""
 				restarts++
 			} else {
-				query.Set("continue", status.Continue)
+				token = status.Continue
 			}
 			continue
 		}
@@ -56,8 +51,31 @@ func (p *Pass) List(ctx context.Context, resource schema.GroupVersionResource, e
 		if err := each(page, remaining); err != nil || next == "" {
 			return err
 		}
-		query.Set("continue", next)
+		token = next
 	}
+}
+
+func (p *Pass) page(ctx context.Context, resource schema.GroupVersionResource, token string) (*metav1.PartialObjectMetadataList, error) {
+	get := func(query url.Values) (*metav1.PartialObjectMetadataList, error) {
+		list := new(metav1.PartialObjectMetadataList)
+		r := request{method: http.MethodGet, resource: resource, namespace: p.options.Namespace, query: query}
+		return list, p.caller.call(ctx, r, list)
+	}
+	query := url.Values{"limit": {strconv.Itoa(p.options.ChunkSize)}}
+	if p.options.Selector != "" {
+		query.Set("labelSelector", p.options.Selector)
+	}
+	if token != "" {
+		query.Set("continue", token)
+	} else if p.options.FromStorage {
+		latest, err := get(url.Values{"limit": {"1"}})
+		if err != nil {
+			return nil, err
+		}
+		query.Set("resourceVersion", latest.ResourceVersion)
+		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchExact))
+	}
+	return get(query)
 }
 
 // Exists asks the server, which reads etcd, whether the object is still there.

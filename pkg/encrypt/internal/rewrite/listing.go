@@ -55,6 +55,20 @@ func (p *Pass) GetAll(ctx context.Context, l Listing) (int, error) {
 	return p.Tally().Unchanged - earlier, err
 }
 
+// GetEach is Listing and GetAll at once: it reads each object as soon as it is listed. The list
+// can raise the servers' counters too, so they then give upper bounds. The Listing has no names.
+func (p *Pass) GetEach(ctx context.Context, resource schema.GroupVersionResource) (Listing, int, error) {
+	earlier := p.Tally().Unchanged
+	p.listedAt = ""
+	err := p.visitAll(ctx, func(ctx context.Context, visit func(Object) error) error {
+		return p.listOnce(ctx, resource, func(o Object) error {
+			o.ResourceVersion = anyVersion
+			return visit(o)
+		})
+	})
+	return Listing{Resource: resource, revision: p.listedAt}, p.Tally().Unchanged - earlier, err
+}
+
 func (p *Pass) getUnlessGone(ctx context.Context, o Object) (version string, err error) {
 	if exists, err := p.Exists(ctx, o); !exists {
 		return "", err

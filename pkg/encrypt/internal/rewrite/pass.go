@@ -12,7 +12,6 @@ import (
 	"hash/maphash"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,7 +23,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 )
 
 // ForcedAt is the annotation that makes a patch a real change.
@@ -49,6 +47,9 @@ type Options struct {
 	Namespace, Selector string
 	// ChunkSize of 0 turns paging off.
 	ChunkSize int
+	// FromStorage lists at an exact revision. Before 1.34 that reads etcd, past a watch cache
+	// that may hide objects.
+	FromStorage bool
 	// Concurrency is the ceiling of the adaptive window.
 	Concurrency int
 	// QPS of 0 is unlimited.
@@ -65,19 +66,6 @@ type Tally struct {
 	Listed, Rewritten, Unchanged, Deleted int
 	Failed                                []Failure
 }
-
-// Failure is an object that is not proven or, without a Name, a list that failed.
-type Failure struct {
-	Resource        schema.GroupResource
-	Namespace, Name string
-	Reason          string
-}
-
-// These are in the Reason of an object whose key the server lacks, and of one that a list failed on.
-const (
-	Undecryptable = "cannot be decrypted"
-	StopsTheList  = ", which stops the list"
-)
 
 // Pass visits each object once.
 type Pass struct {
@@ -196,25 +184,6 @@ func (p *Pass) listOnce(ctx context.Context, resource schema.GroupVersionResourc
 	return nil
 }
 
-func listFailures(resource schema.GroupResource, err error) []Failure {
-	if !isUndecryptable(err) {
-		return []Failure{{Resource: resource, Reason: "cannot be listed: " + err.Error()}}
-	}
-	var failures []Failure
-	for _, path := range undecryptablePaths(err) {
-		_, below, _ := strings.Cut(path, "/"+resource.Resource+"/")
-		namespace, name, namespaced := strings.Cut(below, "/")
-		if !namespaced {
-			namespace, name = "", below
-		}
-		failures = append(failures, Failure{Resource: resource, Namespace: namespace, Name: name, Reason: Undecryptable + StopsTheList + "; " + restoreKeyAdvice})
-	}
-	if failures == nil {
-		return []Failure{{Resource: resource, Reason: fmt.Sprintf("an object %s (%v); %s", Undecryptable, err, restoreKeyAdvice)}}
-	}
-	return failures
-}
-
 // Skipping the search for unknown fields, which an empty patch cannot have, saves server CPU.
 var patchQuery = url.Values{"fieldValidation": {metav1.FieldValidationIgnore}, "fieldManager": {kube.FieldManager}}
 
@@ -236,7 +205,7 @@ func (p *Pass) visit(ctx context.Context, o Object) error {
 	defer p.mu.Unlock()
 	switch {
 	case err != nil:
-		p.tally.Failed = append(p.tally.Failed, Failure{Resource: o.Resource.GroupResource(), Namespace: o.Namespace, Name: o.Name, Reason: reason(o, err)})
+		p.tally.Failed = append(p.tally.Failed, objectFailure(o, err))
 	case version == "":
 		p.tally.Deleted++
 	case version == o.ResourceVersion:
@@ -278,15 +247,4 @@ func (p *Pass) patchUnlessGone(ctx context.Context, o Object) (version string, e
 		}
 	}
 	return "", err
-}
-
-func reason(o Object, err error) string {
-	switch {
-	case isUndecryptable(err):
-		return fmt.Sprintf("%s (%v); %s", Undecryptable, err, restoreKeyAdvice)
-	case names(err, "namespaces", o.Namespace):
-		return "it outlived its Namespace, so the server refuses to update it; run 'kubectl create namespace " +
-			shell.Quote(o.Namespace) + "', then try again"
-	}
-	return err.Error()
 }

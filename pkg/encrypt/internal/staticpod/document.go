@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
 )
 
 // document is YAML or JSON to add to. It keeps comments, order and quotes, and is written as kubeadm
@@ -32,7 +34,7 @@ func parseDocument(text []byte) (document, error) {
 	if len(found) != 1 || found[0].Content[0].Kind != yaml.MappingNode {
 		return document{}, errors.New("it is not one YAML object")
 	}
-	return document{found[0]}, nil
+	return document{found[0]}, files.CheckAliases(found[0])
 }
 
 // at returns the node below these fields, and makes those that are missing. The last gets that kind.

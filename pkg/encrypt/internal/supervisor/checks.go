@@ -9,8 +9,10 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 
 func (n Node) dataDir() string {
@@ -34,8 +36,39 @@ func (n Nodes) CheckRewrite(journal lock.Journal) error {
 	return problem.Refusef("%s is rewriting Secrets on %s, or has failed to, and this plugin did not ask it to", node.program, node.Name).
 		Hintf("do not restart any server: the new key may exist only in one file on %s, and a restart can lose it", node.Name).
 		Hintf("copy that file to a safe place now: %s", shell.Quote(node.configPath())).
-		Hintf("wait until '%s secrets-encrypt status' on %s shows reencrypt_finished, then run this command again", node.program, node.Name).
-		Hintf("if its log shows that the rewrite failed, run '%s secrets-encrypt prepare --force' there, which saves every key to the datastore", node.program)
+		Then("wait until this shows reencrypt_finished on "+node.Name+", then run the same command again", node.program.command("status")).
+		Then("if its log shows that the rewrite failed, save every key to the datastore from there", node.program.command("prepare", "--force"))
+}
+
+// command calls the program's own tool for encryption, on a server node.
+func (p Program) command(args ...string) problem.Command {
+	return problem.Shell(append([]string{string(p), "secrets-encrypt"}, args...)...)
+}
+
+// mayBeStale reports whether the Nodes look as they do once the supervisor's own rotate-keys was
+// cut short. From March 2026 that has saved the new config but not its hash, so a server that
+// restarts publishes the hash of the config before.
+func (n Nodes) mayBeStale(current rotation.Version, journal lock.Journal) bool {
+	ahead, found := n.Ahead()
+	settled := current.Stage == config.StageStart || current.Stage == config.StageFinished
+	return found && settled && journal.To != ahead.Hash && n.RestartOrder(ahead) == nil &&
+		len(current.Layout) > 0 && len(current.Layout[0].OldKeys()) > 0
+}
+
+// checkPublished refuses if every API server has loaded one config, and the Nodes name another.
+// Only then is it safe to have any one server save its keys over the datastore's.
+func (n Nodes) checkPublished(survey apiservers.Survey) error {
+	ahead, _ := n.Ahead()
+	servers := survey.Reached()
+	if !survey.Complete() || len(servers) == 0 || slices.ContainsFunc(servers, func(server apiservers.Server) bool {
+		return server.Hash == "" || server.Hash == ahead.Hash || server.Hash != servers[0].Hash
+	}) {
+		return nil
+	}
+	return problem.Refusef("every API server has loaded the config %s, but %s publishes %s", servers[0].Hash.Short(), ahead.program, ahead.Hash.Short()).
+		Hintf("if its own rotation ended within the last minute, wait, and run the same command again").
+		Then("otherwise that was interrupted, and no restart helps; on one server, add a key and publish them all", ahead.program.command("prepare", "--force")).
+		Then("then finish the rotation", problem.Plugin("rotate-keys"))
 }
 
 // current returns the hash of the config of the server at address, which says that it is
@@ -74,8 +107,8 @@ func (n Nodes) checkIgnored(ignored []string) error {
 	}
 	kubeconfig := fmt.Sprintf("/etc/rancher/%s/%[1]s.yaml", dead.program)
 	return problem.Refusef("--ignore-apiserver cannot pass over %s: %s waits at each stage for every server that has a Node", dead.Name, dead.program).
-		Hintf("start %s or, if it is gone for good, remove it from the cluster and from etcd by running this on another server: %s",
-			dead.Name, shell.Join("kubectl", "--kubeconfig", kubeconfig, "delete", "node", dead.Name)).
+		Then("start "+dead.Name+" or, if it is gone for good, remove it from the cluster and from etcd by running this on another server",
+			problem.Shell("kubectl", "--kubeconfig", kubeconfig, "delete", "node", dead.Name)).
 		Hintf("then run the same command again")
 }
 

@@ -68,6 +68,9 @@ func (c *Config) Observe(ctx context.Context, reread bool, into *rotation.Observ
 	}
 	journal := c.run.Journal()
 	into.Copies, into.Conflict = c.copies(journal), cmp.Or(c.nodes.CheckRewrite(journal), c.conflict)
+	if into.Conflict == nil && !c.edited && c.nodes.mayBeStale(c.current, journal) {
+		into.Conflict = c.nodes.checkPublished(c.run.Survey(ctx))
+	}
 	return nil
 }
 

@@ -53,28 +53,38 @@ func (c *Config) CheckEditable() error {
 	case goal.Command == rotation.Disable:
 		// Its rotate-keys would turn encryption back on, and its disable rewrites before the API server has reloaded.
 		return problem.Refusef("%s turns encryption off in one request, which cannot be checked midway", program).
-			Hintf("run '%s secrets-encrypt disable' on one server, restart every server, then run 'kubectl secrets reencrypt' to decrypt what is stored", program)
+			Then("on one server, run", program.command("disable")).
+			Then("restart every server, then decrypt what is stored", reencrypt)
 	case goal.Command == rotation.Enable && layout.Encrypts():
-		return problem.Refusef("%s already encrypts Secrets", program).Hintf("'kubectl secrets reencrypt' encrypts any that are still stored as plaintext")
+		return problem.Refusef("%s already encrypts Secrets", program).Then("encrypt any that are still stored as plaintext", reencrypt)
 	case !layout.Encrypts():
-		return problem.Refusef("%s does not encrypt Secrets, and only its own command can turn that on", program).Hintf("%s", howToEnable(program, layout))
+		return problem.Refusef("%s does not encrypt Secrets, and only its own command can turn that on", program).With(howToEnable(program, layout)...)
 	case goal.Provider == config.Secretbox || setToSecretbox || hasSecretbox:
 		return problem.Refusef("%s rotates secretbox keys only in one request, which cannot be checked midway", program).
-			Hintf("run '%s secrets-encrypt rotate-keys' on one server, with --secrets-encryption-provider=secretbox set, then restart the others", program)
+			Then("on one server, with --secrets-encryption-provider=secretbox set, run", program.command("rotate-keys")).
+			Hintf("then restart the others")
 	case goal.Promote+goal.NewKeyName+goal.NewKeySecret != "" || goal.Provider != "" && goal.Provider != config.AESCBC:
 		return problem.Refusef("%s chooses the key and the provider itself", program).Hintf("leave out --key, --key-file, --key-name and --provider")
 	}
 	return c.nodes.checkIgnored(c.run.Ignore)
 }
 
-func howToEnable(program Program, layout config.Layout) string {
-	command := "'" + string(program) + " secrets-encrypt "
-	const firstKey = "rotate-keys' on that server, wait until its status shows reencrypt_finished, and restart the others"
+var reencrypt = problem.Plugin("reencrypt").Without("encryption-config")
+
+func howToEnable(program Program, layout config.Layout) []problem.Advice {
+	firstKey := []problem.Advice{
+		problem.Advise("once every server has been restarted with --secrets-encryption, run this on one", program.command("rotate-keys")),
+		problem.Sayf("wait until its status shows reencrypt_finished, and restart the others"),
+	}
 	switch {
 	case layout == nil:
-		return "run " + command + "enable' on one server (a release of 2026 or later), restart every server with --secrets-encryption, then run " + command + firstKey
+		enable := problem.Advise("on one server, of a release of 2026 or later, run", program.command("enable"))
+		return append([]problem.Advice{enable}, firstKey...)
 	case slices.ContainsFunc(layout.Keys(), func(key config.Key) bool { return key != config.Plaintext }):
-		return "run " + command + "enable' on one server, restart every server, then run 'kubectl secrets reencrypt' to encrypt what is stored"
+		return []problem.Advice{
+			problem.Advise("on one server, run", program.command("enable")),
+			problem.Advise("restart every server, then encrypt what is stored", reencrypt),
+		}
 	}
-	return "once every server has been restarted with --secrets-encryption, choose one, run " + command + firstKey
+	return firstKey
 }
