@@ -33,12 +33,12 @@ func TestWhatIsLeftToTheSupervisorsOwnCommands(t *testing.T) {
 		want    string
 	}{
 		{rotation.RotateKeys, on, "start-a", ""},
-		{rotation.Disable, on, "start-a", "disable' on one server, restart every server, then run 'kubectl secrets reencrypt'"},
+		{rotation.Disable, on, "start-a", "disable restart every server, then decrypt what is stored: kubectl secrets reencrypt"},
 		{rotation.Disable, on, "reencrypt_active-a", "do not restart"},
 		{rotation.Enable, on, "start-a", "already encrypts"},
-		{rotation.Enable, off, "start-a", "enable' on one server, restart every server, then run 'kubectl secrets reencrypt'"},
-		{rotation.Enable, layout(config.Plaintext), "start-a", "choose one, run 'k3s secrets-encrypt rotate-keys'"},
-		{rotation.RotateKeys, nil, "none", "restart every server with --secrets-encryption"},
+		{rotation.Enable, off, "start-a", "enable restart every server, then encrypt what is stored: kubectl secrets reencrypt"},
+		{rotation.Enable, layout(config.Plaintext), "start-a", "run this on one: k3s secrets-encrypt rotate-keys"},
+		{rotation.RotateKeys, nil, "none", "enable once every server has been restarted with --secrets-encryption"},
 		{rotation.Prepare, on, "start-a --secrets-encryption-provider secretbox", "rotates secretbox keys only"},
 	} {
 		kept := NewConfig(Address{Program: k3s}, Run{Goal: rotation.Goal{Command: c.command}, Journal: func() lock.Journal { return lock.Journal{} }})

@@ -13,6 +13,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 
 // nodesOf reads "ANNOTATION FLAGS...; ..." as k3s's Nodes n1, n2... at 10.0.0.1, 10.0.0.2...
@@ -161,4 +162,40 @@ func TestLocate(t *testing.T) {
 	}
 	_, err := (Nodes{{Name: "kubeadm"}}).locate("https://127.0.0.1")
 	says(t, "another distribution", err, "no Node shows")
+}
+
+func TestAStaleHashIsToldFromAServerThatLags(t *testing.T) {
+	keys := []config.Key{{Provider: config.AESCBC, Name: "new"}, {Provider: config.AESCBC, Name: "old"}, config.Plaintext}
+	for _, c := range []struct {
+		nodes, loaded, ourEdit string
+		keys                   []config.Key
+		want                   string
+	}{
+		{"start-a; start-a", "b b", "", keys, "k3s secrets-encrypt prepare --force"},
+		{"reencrypt_finished-a", "b", "", keys, "no restart helps"},
+		{"start-a; start-a", "a a", "", keys, ""},
+		// The server with the older file must never save its keys over the datastore's.
+		{"start-a; start-a", "b a", "", keys, ""},
+		{"start-a; start-a", "b down", "", keys, ""},
+		{"prepare-a", "b", "", keys, ""},
+		{"reencrypt_finished-a", "b", "sha256:a", keys, ""},
+		{"reencrypt_finished-a", "b", "", keys[1:], ""},
+	} {
+		var survey apiservers.Survey
+		for hash := range strings.FieldsSeq(c.loaded) {
+			server := apiservers.Server{Presence: apiservers.Reached}
+			server.Hash = config.Hash("sha256:" + hash)
+			if hash == "down" {
+				server.Presence = apiservers.Down
+			}
+			survey.Servers = append(survey.Servers, server)
+		}
+		nodes := nodesOf(c.nodes)
+		current := rotation.Version{Stage: nodes[0].Stage, Layout: config.Layout{{Keys: c.keys}}}
+		var err error
+		if nodes.mayBeStale(current, lock.Journal{To: config.Hash(c.ourEdit)}) {
+			err = nodes.checkPublished(survey)
+		}
+		says(t, fmt.Sprint(c), err, c.want)
+	}
 }
