@@ -15,8 +15,6 @@ type (
 	RecoverOptions = recovery.Options
 	// Recovery is the plan and the outcome of Recover.
 	Recovery = recovery.Result
-	// SnapshotStatus is what an etcd snapshot needs.
-	SnapshotStatus = recovery.SnapshotStatus
 	// PruneBackupsOptions are for PruneBackups, beside Options.
 	PruneBackupsOptions = recovery.PruneOptions
 	// BackupPruning is the plan and the outcome of PruneBackups.
@@ -44,20 +42,6 @@ func Recover(ctx context.Context, cluster *rest.Config, options Options, recover
 	})
 	result.Error = textOf(err)
 	return result, err
-}
-
-// ReadSnapshot needs no cluster, unless that is where the config is kept. It returns a
-// status also when it fails.
-func ReadSnapshot(ctx context.Context, cluster *rest.Config, options Options, file string) (*SnapshotStatus, error) {
-	if !options.Config.UsesNodes() {
-		cluster = nil
-	}
-	status := recovery.NewSnapshotStatus(file)
-	err := withRecovery(ctx, cluster, options, "", file, func(ctx context.Context, _ recoveryWorld, s recovery.Setting) error {
-		return recovery.ReadSnapshot(ctx, s, status)
-	})
-	status.Error = textOf(err)
-	return status, err
 }
 
 // PruneBackups deletes old backups of the config, but never the last copy of a key that the

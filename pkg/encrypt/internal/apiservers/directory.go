@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/staticpod"
 )
 
 const (
@@ -76,6 +78,22 @@ func (f *Finder) publishedAddresses(ctx context.Context) []string {
 			for _, address := range endpoint.Addresses {
 				urls = append(urls, "https://"+net.JoinHostPort(address, strconv.Itoa(int(*slice.Ports[0].Port))))
 			}
+		}
+	}
+	return urls
+}
+
+// mirrorPodAddresses returns the addresses of the servers that run as static Pods. Like
+// publishedAddresses it is best effort, and leads only to servers with the cluster's certificate.
+func (f *Finder) mirrorPodAddresses(ctx context.Context) []string {
+	if f.base.Insecure || f.options.Hosted {
+		return nil
+	}
+	servers, _ := staticpod.List(ctx, f.clients.Core)
+	var urls []string
+	for _, server := range servers {
+		if server.URL != "" {
+			urls = append(urls, server.URL)
 		}
 	}
 	return urls

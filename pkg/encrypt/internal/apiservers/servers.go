@@ -124,7 +124,16 @@ func (f *Finder) reach(ctx context.Context, r members) (reached []Server, failed
 			reached = adopt(reached, s)
 		}
 	}
-	reached, failed.named = f.reachDirectly(ctx, reached)
+	urls := f.options.URLs
+	// A lone published address leads where the kubeconfig's does.
+	if published := f.publishedAddresses(ctx); len(urls) == 0 && len(published) > 1 {
+		urls = published
+	}
+	reached, failed.named = f.reachDirectly(ctx, reached, urls)
+	// A server that is not ready is neither published nor behind the load balancer.
+	if len(f.options.URLs) == 0 && len(r.leases) > max(1, len(reached)) {
+		reached, _ = f.reachDirectly(ctx, reached, f.mirrorPodAddresses(ctx))
+	}
 
 	// Through a load balancer that picks at random, this many connections in a row that
 	// find no one new leave under one chance in ten thousand of a server missed.
@@ -162,12 +171,7 @@ func (f *Finder) reach(ctx context.Context, r members) (reached []Server, failed
 	return up, failed
 }
 
-func (f *Finder) reachDirectly(ctx context.Context, known []Server) (reached, unanswered []Server) {
-	urls := f.options.URLs
-	// A lone published address leads where the kubeconfig's does.
-	if published := f.publishedAddresses(ctx); len(urls) == 0 && len(published) > 1 {
-		urls = published
-	}
+func (f *Finder) reachDirectly(ctx context.Context, known []Server, urls []string) (reached, unanswered []Server) {
 	reached = known
 	var mu sync.Mutex
 	var dialling sync.WaitGroup

@@ -84,6 +84,37 @@ func ReadSources(paths []string, identities agefile.Identities) ([]Source, error
 	return sources, nil
 }
 
+// ReadFolder reads the configs in a --backup-dir on this machine, whatever their names.
+func ReadFolder(dir string, identities agefile.Identities) ([]Source, error) {
+	found, err := readTree(dir, identities)
+	found = slices.DeleteFunc(found, func(s Source) bool { return s.Config == nil && !s.Locked })
+	if err != nil {
+		return nil, fmt.Errorf("--backup-dir: %w", err)
+	}
+	if len(found) == 0 {
+		return nil, problem.Failf("--backup-dir %s holds no backup of a config", dir)
+	}
+	return found, nil
+}
+
+// Unseal opens a config that was given as an age file. It returns any other data as it is.
+func Unseal(name string, data []byte, identities agefile.Identities) (text []byte, sealed bool, err error) {
+	if !agefile.IsEncrypted(data) {
+		return data, false, nil
+	}
+	if text, err = identities.Decrypt(data); err != nil {
+		return nil, true, problem.Failf("%s is encrypted with age, and no --identity opens it", name).
+			Hintf("pass the file that age-keygen wrote as --identity")
+	}
+	return text, true, nil
+}
+
+// RefuseSealed is for a command that would have to write a config that was given as an age file.
+func RefuseSealed(name string) error {
+	return problem.Failf("%s is encrypted with age, so no API server reads it, and it cannot be changed", name).
+		Hintf("give the API server's own file as --encryption-config; recover takes an age file's keys with --from")
+}
+
 func readTree(root string, identities agefile.Identities) ([]Source, error) {
 	// A folder may hold snapshots and programs, and much that merely looks like base64.
 	const largestConfig, largestKeyFile = 1 << 20, 4 << 10

@@ -50,25 +50,36 @@ func (f *File) Sweep(ctx context.Context, visit func(path string, start []byte))
 		return err
 	}
 	defer file.Close()
-	buffer, prefix := make([]byte, before+chunk+overlap), []byte(f.prefix)
+	buffer := make([]byte, before+chunk+overlap)
 	for offset := int64(0); offset < f.size && ctx.Err() == nil; offset += chunk {
 		n, err := file.ReadAt(buffer, offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		for at := before; at < n; at++ {
-			skip := bytes.Index(buffer[at:n], prefix)
-			at += skip
-			if skip < 0 || at >= before+chunk {
-				break
+		f.eachRecord(buffer[:n], before, before+chunk, func(_ int, r record) {
+			if len(r.value) > 0 {
+				visit(string(r.path), r.value)
 			}
-			for _, start := range []int{at - 2, at - 3} {
-				if r, ok := parseRecord(buffer[start:n]); ok && len(r.value) > 0 && bytes.HasPrefix(r.path, prefix) {
-					visit(string(r.path), r.value)
-					break
-				}
+		})
+	}
+	return ctx.Err()
+}
+
+// eachRecord finds the records in raw bytes whose path starts between two offsets.
+func (f *File) eachRecord(data []byte, from, to int, visit func(start int, r record)) {
+	prefix := []byte(f.prefix)
+	for at := from; at < len(data); at++ {
+		skip := bytes.Index(data[at:], prefix)
+		at += skip
+		if skip < 0 || at >= to {
+			return
+		}
+		// The path's tag and its length, of one or two bytes, come before it.
+		for _, start := range []int{max(0, at-2), max(0, at-3)} {
+			if r, ok := parseRecord(data[start:]); ok && bytes.HasPrefix(r.path, prefix) {
+				visit(start, r)
+				break
 			}
 		}
 	}
-	return ctx.Err()
 }

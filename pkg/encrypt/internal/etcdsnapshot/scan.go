@@ -21,38 +21,48 @@ const revisionSize = 17
 
 // Scan hands over the values that a restore would bring back: of each path the last one
 // written, unless it was deleted. A value is valid only during the call.
+func (f *File) Scan(ctx context.Context, visit func(path string, value []byte)) error {
+	return f.ScanHistory(ctx, f.prefix, func(path string, value []byte, deleted bool) {
+		if !deleted {
+			visit(path, value)
+		}
+	})
+}
+
+// ScanHistory is Scan for the paths that start with under. It adds the last value of each path
+// that was deleted since the last compaction.
 //
 // Telling the last write from earlier ones takes remembering the paths. So that this does
 // not grow with the file, a large one is walked several times, each for a share of the paths.
-func (f *File) Scan(ctx context.Context, visit func(path string, value []byte)) error {
-	revisions := 0
-	if err := f.walkBackwards(ctx, func(record, bool) { revisions++ }); err != nil {
-		return err
+func (f *File) ScanHistory(ctx context.Context, under string, visit func(path string, value []byte, deleted bool)) error {
+	all, wanted, prefix := 0, 0, []byte(under)
+	err := f.walkBackwards(ctx, func(r record, _ bool) {
+		if all++; bytes.HasPrefix(r.path, prefix) {
+			wanted++
+		}
+	})
+	if err == nil && all == 0 {
+		return problem.Failf("the snapshot %s holds no cluster under %s", f.name, f.prefix).
+			Hintf("pass the API server's prefix as --etcd-prefix")
 	}
-	shares := uint64(revisions/f.keysAtOnce + 1)
+	shares := uint64(wanted/f.keysAtOnce + 1)
 	seeds := [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
-	seen, live := map[[2]uint64]struct{}{}, 0
-	for share := range shares {
-		clear(seen)
-		err := f.walkBackwards(ctx, func(r record, deleted bool) {
+	// visited is false for a path of which only the deletion has been met.
+	visited := map[[2]uint64]bool{}
+	for share := uint64(0); share < shares && err == nil; share++ {
+		clear(visited)
+		err = f.walkBackwards(ctx, func(r record, deletion bool) {
 			id := [2]uint64{maphash.Bytes(seeds[0], r.path), maphash.Bytes(seeds[1], r.path)}
-			if _, superseded := seen[id]; superseded || id[0]%shares != share {
+			done, deleted := visited[id]
+			if done || id[0]%shares != share || !bytes.HasPrefix(r.path, prefix) {
 				return
 			}
-			seen[id] = struct{}{}
-			if !deleted {
-				live++
-				visit(string(r.path), r.value)
+			if visited[id] = !deletion; !deletion {
+				visit(string(r.path), r.value, deleted)
 			}
 		})
-		if err != nil {
-			return err
-		}
 	}
-	if live == 0 {
-		return problem.Failf("the snapshot %s holds no cluster under %s", f.name, f.prefix).Hintf("pass the API server's prefix as --etcd-prefix")
-	}
-	return nil
+	return err
 }
 
 // walkBackwards goes from the newest revision to the oldest. bbolt maps the file, and the
@@ -93,7 +103,7 @@ func (f *File) view(read func(*bbolt.Cursor) error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {
-			err = f.damaged(errors.New("a page cannot be read"))
+			err = f.damaged(errBadPage)
 		}
 	}()
 	db, err := bbolt.Open(f.name, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Second})

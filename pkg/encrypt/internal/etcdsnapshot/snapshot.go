@@ -81,7 +81,7 @@ func (f *File) checkHeader(file io.ReaderAt) error {
 		"PK\x03\x04":          "a zip archive; unpack it first",
 		"\x28\xb5\x2f\xfd":    "compressed with zstd; unpack it first",
 		"age-encryption.org/": "encrypted with age; decrypt it first",
-		"SQLite format 3":     "an SQLite database",
+		"SQLite format 3":     "an SQLite database, as k3s keeps without etcd, which is not supported",
 	} {
 		if bytes.HasPrefix(head, []byte(magic)) {
 			return problem.Failf("%s is not an etcd snapshot: it is %s", f.name, what)

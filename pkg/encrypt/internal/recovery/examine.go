@@ -24,5 +24,4 @@ const (
 // Its steps.
 var (
 	Examine, Unshadow, examined = decrypt.Examine, decrypt.Unshadow, decrypt.Describe
-	isPlainObject, worthShowing = decrypt.IsPlainObject, decrypt.WorthShowing
 )

@@ -3,6 +3,7 @@
 package staticpod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -44,6 +45,8 @@ type Server struct {
 	// ConfigPath is the path on the node, or empty if no mount leads there.
 	ConfigPath string
 	Ready      bool
+	// URL is the server's own address, or empty if the Pod does not show it.
+	URL string
 	// Mounts are all of the container's.
 	Mounts []Mount
 
@@ -93,6 +96,9 @@ func FromMirrorPod(pod *corev1.Pod) (Server, bool) {
 	if value, given := flagValue(container, ReloadFlag); given {
 		on, err := strconv.ParseBool(value)
 		server.AutomaticReload = on || err != nil
+	}
+	if host, _ := flagValue(container, "advertise-address"); cmp.Or(host, pod.Status.PodIP) != "" {
+		server.URL = "https://" + net.JoinHostPort(cmp.Or(host, pod.Status.PodIP), securePort(container))
 	}
 	delay, _ := flagValue(container, "shutdown-delay-duration")
 	server.shutdownDelay, _ = time.ParseDuration(delay)
@@ -155,12 +161,14 @@ func within(file, dir string) bool {
 
 // readyURL is where the server says, on its own node, whether it is ready.
 func readyURL(container corev1.Container) string {
-	host, port := "127.0.0.1", "6443"
+	host := "127.0.0.1"
 	if bound, _ := flagValue(container, "bind-address"); bound != "" && !net.ParseIP(bound).IsUnspecified() {
 		host = bound
 	}
-	if secure, _ := flagValue(container, "secure-port"); secure != "" {
-		port = secure
-	}
-	return "https://" + net.JoinHostPort(host, port) + "/readyz?verbose"
+	return "https://" + net.JoinHostPort(host, securePort(container)) + "/readyz?verbose"
+}
+
+func securePort(container corev1.Container) string {
+	port, _ := flagValue(container, "secure-port")
+	return cmp.Or(port, "6443")
 }
