@@ -40,6 +40,8 @@ type Options struct {
 	Image string
 	// Patience bounds the wait for a Pod to start, and for an API that is away.
 	Patience time.Duration
+	// Warn hears of a kubelet that may be ignoring a Pod, while the wait goes on. It may be nil.
+	Warn func(problem.Advice)
 }
 
 // Pods are those of one run, which must Close them.
@@ -182,7 +184,12 @@ func unusable(ctx context.Context, node string, err error) error {
 	case apierrors.IsForbidden(err) && strings.Contains(text, " cannot "):
 		failure = failure.Hintf("'kubectl secrets help kubeadm' names the role that the Pods need")
 	}
-	return failure.Hintf("to do without Pods, pass --encryption-config ssh://%s/PATH, and the same for each other control-plane node", node)
+	return failure.Hintf("%s", withoutPods(node))
+}
+
+func withoutPods(node string) string {
+	return "to do without Pods, pass --encryption-config ssh://" + node + "/PATH, " +
+		"and the same for each other control-plane node"
 }
 
 func ended(pod *corev1.Pod) bool {

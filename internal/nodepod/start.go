@@ -22,6 +22,14 @@ import (
 // hopeless are the reasons for which a container waits that do not pass by themselves.
 var hopeless = []string{"ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 
+// A kubelet takes a Pod up within seconds. After an outage of the API it may need a minute to
+// watch again, and after a restore its watch may wait for ever for a revision that is gone.
+const (
+	suspectAfter, giveUpAfter = 20 * time.Second, 90 * time.Second
+
+	restartKubelet = "if etcd was restored, the kubelet ignores new Pods until you restart it on that node"
+)
+
 // create asks for a Pod, and returns its name.
 func (p *Pods) create(ctx context.Context, access Access, command []string, lifetime, grace time.Duration) (string, error) {
 	tools, err := p.toolbox(ctx, access.Node)
@@ -122,10 +130,24 @@ func (p *Pods) systemImage(ctx context.Context, nodeName string) string {
 
 // await waits until the Pod is as wanted. It fails with fs.ErrNotExist if the node lacks a folder to mount.
 func (p *Pods) await(ctx context.Context, name string, access Access, limit time.Duration, wanted func(*corev1.Pod) bool) (pod *corev1.Pod, err error) {
+	// Only the time in which the API answers counts against the kubelet.
+	since, warned := time.Now(), p.options.Warn == nil
 	err = p.persist(ctx, limit, func() (err error) {
 		pod, err = p.pods.Get(ctx, name, metav1.GetOptions{})
 		if err != nil || wanted(pod) {
+			since = time.Now()
 			return err
+		}
+		if ignored := time.Since(since); pod.Status.StartTime == nil && !ended(pod) && ignored > suspectAfter {
+			failure := problem.Failf("the kubelet has not taken it up in %s", ignored.Round(time.Second)).Hintf("%s", restartKubelet)
+			if !warned {
+				p.options.Warn(problem.Sayf("The kubelet on %s has not taken up our Pod yet; %s. Or, %s.",
+					access.Node, restartKubelet, withoutPods(access.Node)))
+			}
+			if warned = true; ignored > giveUpAfter {
+				return final{failure}
+			}
+			return failure
 		}
 		if pod.Status.Phase == corev1.PodRunning {
 			return errors.New("it is still running")

@@ -23,6 +23,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/encryption"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/extract"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/fleet"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/prune"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/recovery"
@@ -49,6 +50,7 @@ func groups() []group {
 		}},
 		{"Backups and recovery", []*cli.Command{
 			recovery.Recover(),
+			extract.Command(),
 			recovery.PruneBackups(),
 		}},
 		{"Secrets and certificates", []*cli.Command{

@@ -31,13 +31,10 @@ func TestTheRunbooksAsPasted(t *testing.T) {
 	c, dir := underOldKey(t), t.TempDir()
 	block := func(page, text string) string { return harness.Runbook(t, page, text) }
 	config, snapshot := block("rotation", "config=("), c.snapshot()
-	for _, name := range []string{"snapshot.db", "oldest.db"} {
-		c.must(os.Symlink(snapshot, filepath.Join(dir, name)))
-	}
+	c.must(os.Symlink(snapshot, filepath.Join(dir, "oldest.db")))
 
 	c.paste(dir, config, block("rotation", "--dry-run"), block("rotation", "--etcd-endpoints")).Exits(0, "Retired old")
 	c.paste(dir, config, block("backups", "status --encryption-config"), block("backups", "--history"), block("backups", "prune-backups")).Exits(0, ".backup-")
-	c.paste(dir, config, block("recovery", "--etcd-snapshot snapshot.db")).Exits(0, "old")
 
 	c.Servers[0].Kill()
 	c.must(c.Restore(t.Context(), snapshot))

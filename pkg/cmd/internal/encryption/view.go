@@ -213,7 +213,7 @@ func (v view) printHowToPurgePlaintext() {
 		v.env.Linef("  "+line, shell.Join(etcdctl...))
 	}
 	v.env.Linef("%s", problem.Advise(
-		"Older snapshots and etcd's write-ahead logs keep their plaintext; see", problem.Help("recovery")))
+		"Older snapshots and etcd's write-ahead logs keep their plaintext; see", problem.Help("snapshots")))
 }
 
 // BackupHeader is the header of BackupCells.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
 )
@@ -19,7 +18,14 @@ func (j *job) readSnapshot(ctx context.Context, env *cli.Env) (cli.Result, error
 	cluster, _ := env.Cluster()
 	s, err := encrypt.ReadSnapshot(ctx, cluster, options, j.snapshot)
 	return cli.Result{
-		Value: s, Print: func() error { return printSnapshot(env, s) }, Close: func() error { return j.verdict(len(s.Problems)) },
+		Value: s,
+		Print: func() error { return printSnapshot(env, s) },
+		Close: func() error {
+			if j.strict {
+				return j.verdict(len(s.Problems) + len(s.NotChecked))
+			}
+			return j.verdict(len(s.Problems))
+		},
 	}, err
 }
 
@@ -28,17 +34,23 @@ func printSnapshot(env *cli.Env, s *encrypt.SnapshotStatus) error {
 		return nil
 	}
 	env.Linef("Snapshot of cluster %s", cmp.Or(s.ClusterUID, "unknown"))
+	column, opener := "OPENS", "The keys that were found open"
+	if s.WithConfig {
+		column, opener = "THE CONFIG OPENS THEM", "The config opens"
+	}
 	var rows [][]string
+	underKMS := false
 	for _, group := range s.Stored {
 		opens := group.Outcome.Answer()
 		if group.Source != "" {
 			opens += "; the key is in " + group.Source
 		}
 		rows = append(rows, []string{group.Resource, string(group.Provider), group.Key, strconv.Itoa(group.Count), opens})
+		underKMS = underKMS || group.Provider.IsKMS()
 	}
 	if rows == nil {
 		env.Linef("It holds no Secret and nothing encrypted.")
-	} else if err := env.Table([]string{"RESOURCE", "KEY TYPE", "KEY", "COUNT", "THE CONFIG OPENS THEM"}, rows); err != nil {
+	} else if err := env.Table([]string{"RESOURCE", "KEY TYPE", "KEY", "COUNT", column}, rows); err != nil {
 		return err
 	}
 	for _, group := range s.Lingering {
@@ -47,19 +59,16 @@ func printSnapshot(env *cli.Env, s *encrypt.SnapshotStatus) error {
 				group.Count, group.Resource, group.Key)
 		}
 	}
-	if !s.Plaintext {
+	if s.Opens != nil && *s.Opens && !underKMS {
+		env.Linef("%s every object.", opener)
+	}
+	if !s.Plaintext && s.Unjudged == 0 {
 		env.Linef("No Secret was found in plaintext, in etcd's history and freed pages either.")
 	}
 	cli.PrintEach(env.Console, "Problem", s.Problems)
 	cli.PrintEach(env.Console, "Not checked", s.NotChecked)
-	if s.Plaintext {
-		env.Linef("%s", problem.Advise("To get plaintext out of etcd, see", problem.Help("recovery")))
-	}
-	switch {
-	case s.Opens != nil && !*s.Opens:
-		env.Next(problem.Advice{Command: problem.Plugin("recover", "--etcd-snapshot", s.Snapshot)})
-	case s.NotChecked == nil:
-		env.Linef("The config opens every object.")
+	if s.Next != nil {
+		env.Next(s.Next...)
 	}
 	return nil
 }

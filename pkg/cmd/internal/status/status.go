@@ -22,6 +22,7 @@ type job struct {
 	*encryption.Flags
 	own                                encrypt.StatusOptions
 	check, watch, history, showBackups bool
+	strict                             bool
 	snapshot                           string
 }
 
@@ -47,8 +48,8 @@ but for a short-lived Secret with --probe.`,
   # Past rotations, for an auditor
   kubectl secrets status --history -o json
 
-  # Does this config open that etcd snapshot? It needs no cluster
-  kubectl secrets status --etcd-snapshot snapshot.db --encryption-config enc.yaml
+  # Can this etcd snapshot be opened? It needs no cluster
+  kubectl secrets status --etcd-snapshot snapshot.db --identity age.key --check
 
   # For monitoring: exit 1 unless all is well and the key is under 90 days old
   kubectl secrets status --encryption-config /etc/kubernetes/enc/enc.yaml --check --max-key-age 90d`,
@@ -69,7 +70,9 @@ but for a short-lived Secret with --probe.`,
 	flags.BoolVar(&j.own.Probe, "probe", false, "Write a short-lived Secret through each server, to learn its write key")
 	flags.BoolVar(&j.history, "history", false, "Show the last 50 rotations instead")
 	c.Flags(more).StringVar(&j.snapshot, "etcd-snapshot", "",
-		"Show instead which keys the etcd snapshot in this `FILE` needs, and whether the config opens it")
+		"Show instead which keys the etcd snapshot in this `FILE` needs, and whether --identity or the config opens it")
+	c.Flags(more).BoolVar(&j.strict, "strict", false,
+		"With --etcd-snapshot and --check, also exit 1 if anything could not be checked")
 	j.AddReach()
 	j.AddIdentity(encryption.Backups)
 	j.AddEtcd()
@@ -83,6 +86,8 @@ func (j *job) checkFlags(env *cli.Env) error {
 	switch {
 	case j.own.MaxKeyAge < 0 || j.own.MaxKeyAge > 0 && !j.check:
 		return errors.New("--max-key-age must be positive, and goes with --check")
+	case j.strict && (!j.check || j.snapshot == ""):
+		return errors.New("--strict goes with --etcd-snapshot and --check")
 	case j.watch && j.Options.Config.UsesNodes():
 		return errors.New("--watch would start Pods again and again: leave out --encryption-config to follow a rotation")
 	case j.showBackups && j.Options.Config.Locations == nil:

@@ -2,6 +2,7 @@ package apiservers
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -78,8 +79,8 @@ func (l *link) get(ctx context.Context, path, query string) (*http.Response, err
 	return l.clients.HTTP.Do(request)
 }
 
-// scrape also returns the names in the server's certificate.
-func (l *link) scrape(ctx context.Context) (Facts, []string, error) {
+// scrape also returns the server's certificate.
+func (l *link) scrape(ctx context.Context) (Facts, *x509.Certificate, error) {
 	response, err := l.get(ctx, "/metrics", "")
 	if err != nil {
 		return Facts{}, nil, err
@@ -92,11 +93,11 @@ func (l *link) scrape(ctx context.Context) (Facts, []string, error) {
 	if err == nil && facts.Started.IsZero() && facts.IDHash == "" {
 		err = errors.New("its metrics do not say which server it is")
 	}
-	var names []string
+	certificate := &x509.Certificate{}
 	if response.TLS != nil && len(response.TLS.PeerCertificates) > 0 {
-		names = response.TLS.PeerCertificates[0].DNSNames
+		certificate = response.TLS.PeerCertificates[0]
 	}
-	return facts, names, err
+	return facts, certificate, err
 }
 
 func (l *link) readiness(ctx context.Context) (ready, reloads bool, err error) {

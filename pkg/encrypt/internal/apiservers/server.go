@@ -35,6 +35,8 @@ type Server struct {
 	Facts
 	Ready           bool
 	AutomaticReload bool
+	// CertificateExpires is the end of the serving certificate that it showed.
+	CertificateExpires time.Time
 
 	link             *link
 	certificateNames []string

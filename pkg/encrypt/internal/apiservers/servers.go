@@ -212,13 +212,16 @@ func connect(ctx context.Context, address *rest.Config, direct bool) (Server, er
 }
 
 func ask(ctx context.Context, l *link) (Server, error) {
-	facts, certificateNames, err := l.scrape(ctx)
+	facts, certificate, err := l.scrape(ctx)
 	if err != nil {
 		l.close()
 		return Server{}, fmt.Errorf("reading the API server's metrics: %w", err)
 	}
 	address := l.clients.Core.RESTClient().Get().URL()
-	s := Server{Name: address.Host, Presence: Reached, Facts: facts, link: l, certificateNames: certificateNames}
+	s := Server{
+		Name: address.Host, Presence: Reached, Facts: facts, CertificateExpires: certificate.NotAfter,
+		link: l, certificateNames: certificate.DNSNames,
+	}
 	if l.direct {
 		s.Aliases = []string{address.Hostname(), l.address.Host}
 	} else {

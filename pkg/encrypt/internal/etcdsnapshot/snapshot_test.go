@@ -140,3 +140,51 @@ func TestAFileThatIsNoWholeSnapshotIsNamedAsSuch(t *testing.T) {
 		}
 	}
 }
+
+func TestScanHistoryAddsTheLastValueOfWhatWasDeleted(t *testing.T) {
+	const a, b, c = "/registry/secrets/a", "/registry/secrets/b", "/registry/pods/c"
+	f, err := open(t, database(t, "key", []write{{a, "1"}, {a, "2"}, {a, ""}, {b, "1"}, {b, ""}, {b, "3"}, {c, "1"}}))
+	must(t, err)
+	var got []string
+	must(t, f.ScanHistory(t.Context(), "/registry/secrets/", func(path string, value []byte, deleted bool) {
+		got = append(got, fmt.Sprintf("%s=%s %v", path, value, deleted))
+	}))
+	if want := []string{b + "=3 false", a + "=2 true"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestRemnantsAreTheValuesThatLostTheirStart(t *testing.T) {
+	page := os.Getpagesize()
+	live := database(t, "key", []write{{"/registry/secrets/live", strings.Repeat("l", 3*page)}})
+	// node is a freed node whose one value fills three pages but for some padding.
+	node := func(id int) []byte {
+		data := bytes.Repeat([]byte("v"), 3*page)
+		binary.LittleEndian.PutUint64(data, uint64(id))
+		binary.LittleEndian.PutUint16(data[flagsAt:], leafPage)
+		binary.LittleEndian.PutUint32(data[overflowAt:], 2)
+		copy(data[len(data)-20:], "END"+strings.Repeat("\x00", 17))
+		return data
+	}
+	next := len(live) / page
+	for name, c := range map[string]struct {
+		free []byte
+		want string
+	}{
+		"nothing free":   {nil, ""},
+		"zeros":          {make([]byte, 2*page), ""},
+		"a whole node":   {node(next), ""},
+		"a tail":         {node(0)[page:], "END true;"},
+		"a middle":       {slices.Concat(node(0)[page:2*page], node(next+1)), "vvv false;"},
+		"two tails":      {slices.Concat(node(0)[2*page:], node(0)[2*page:]), "END true;END true;"},
+		"a node, a tail": {slices.Concat(node(next), node(0)[2*page:]), "END true;"},
+	} {
+		f, err := open(t, slices.Concat(live, c.free))
+		must(t, err)
+		got := ""
+		must(t, f.Remnants(t.Context(), func(rest []byte, ends bool) { got += fmt.Sprintf("%s %v;", rest[len(rest)-3:], ends) }))
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

@@ -14,7 +14,7 @@ import (
 )
 
 // Source is the Source of a candidate that came from the copy.
-const Source = "the encrypted copy in the cluster's data"
+const Source = "the encrypted copy in etcd"
 
 // Store is etcd, or a snapshot of it.
 type Store interface {

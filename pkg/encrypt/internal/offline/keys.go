@@ -3,6 +3,7 @@ package offline
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -65,23 +66,18 @@ func (k keyring) keyCopy() KeyCopy {
 	return KeyCopyAbsent
 }
 
-// whereElse says where keys that were not found may be.
-func (k keyring) whereElse() []problem.Advice {
-	var advice []problem.Advice
+// whereElse names the likeliest place of the keys that were not found.
+func (k keyring) whereElse() problem.Advice {
+	locked := slices.IndexFunc(k.Others, func(source backups.Source) bool { return source.Locked })
 	switch {
 	case k.keyCopy() == KeyCopyLocked && k.Identities == nil:
-		advice = append(advice, problem.Sayf("the snapshot carries its keys, encrypted with age: pass --identity"))
+		return problem.Sayf("pass --identity: the snapshot carries its keys, encrypted with age")
 	case k.keyCopy() == KeyCopyLocked:
-		advice = append(advice, problem.Sayf("the snapshot carries its keys, but they are encrypted to another identity"))
+		return problem.Sayf("pass another --identity: the snapshot carries its keys, but this one does not open them")
+	case locked >= 0:
+		return problem.Sayf("pass the --identity that opens the backup %s", k.Others[locked].Name)
 	case k.keyCopy() == KeyCopyAbsent && len(k.Configs) == 0:
-		advice = append(advice,
-			problem.Sayf("the snapshot does not carry its keys: pass --encryption-config, or the backups as --backup-dir"),
-			problem.Advise("to have later snapshots carry them", problem.Help("snapshots")))
+		return problem.Sayf("pass --encryption-config, or backups as --backup-dir: the snapshot does not carry its keys")
 	}
-	for _, source := range k.Others {
-		if source.Locked {
-			return append(advice, problem.Sayf("no --identity opens the backup %s", source.Name))
-		}
-	}
-	return advice
+	return problem.Sayf("look for a config or a backup from the time of the snapshot")
 }

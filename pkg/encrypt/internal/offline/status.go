@@ -142,7 +142,7 @@ func (s *Status) describeKeys(ring keyring, live decrypt.Examination) {
 		s.Problems = append(s.Problems, fmt.Sprintf("no key that was found opens %d of the objects", shut))
 	}
 	if live.Count(decrypt.Lost) > 0 {
-		s.Next = append(ring.whereElse(), s.Next...)
+		s.Next = slices.Insert(s.Next, 0, ring.whereElse())
 	}
 	if live.Count(decrypt.Named) > 0 {
 		s.NotChecked = append(s.NotChecked, "whether the KMS still has the keys; only its plugin can decrypt those objects")
