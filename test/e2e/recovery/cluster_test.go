@@ -1,5 +1,5 @@
 // Package recovery tests recover, snapshots, backups and the history against real API servers.
-// Each case ends by reading every Secret after a restart.
+// Each case ends by opening every Secret in etcd with the config.
 package recovery
 
 import (
@@ -86,14 +86,24 @@ func (c *cluster) seed(first, end int) {
 	}
 }
 
-// readsBack restarts the servers, so that no cache can help, and demands every Secret as it was.
+// readsBack demands that the config opens every Secret in etcd, and that each is as it was.
 func (c *cluster) readsBack() {
 	c.t.Helper()
+	c.wantSeeded(c.OpenSecrets(c.t.Context(), []byte(c.read(c.path))))
+}
+
+// readsBackAfterRestart asks the servers themselves, which costs a start, since no cache may help.
+func (c *cluster) readsBackAfterRestart() {
+	c.t.Helper()
 	c.must(c.Restart(c.t.Context()))
-	list, err := c.Client.CoreV1().Secrets("").List(c.t.Context(), metav1.ListOptions{})
+	c.wantSeeded(c.ListSecrets(c.t.Context()))
+}
+
+func (c *cluster) wantSeeded(secrets testplane.Secrets, err error) {
+	c.t.Helper()
 	c.must(err)
 	now := map[string]string{}
-	for _, secret := range list.Items {
+	for _, secret := range secrets {
 		now[secret.Namespace+"/"+secret.Name] = string(secret.Data["value"])
 	}
 	if !maps.Equal(now, c.secrets) {

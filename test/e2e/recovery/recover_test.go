@@ -64,7 +64,7 @@ func TestAPlaybookThatUndidARotation(t *testing.T) {
 	c.run("reencrypt", c.reload()).Exits(0)
 	c.allUnder("old")
 	c.write(c.path, testplane.EncryptionConfig("old"))
-	c.readsBack()
+	c.readsBackAfterRestart()
 }
 
 func TestAKeyRenamed(t *testing.T) {
@@ -121,7 +121,7 @@ func TestTwoKeysUnderOneName(t *testing.T) {
 	if config := c.read(c.path); strings.Contains(config, first) || !strings.Contains(config, second) {
 		t.Fatalf("the config is:\n%s", config)
 	}
-	c.readsBack()
+	c.readsBackAfterRestart()
 }
 
 func TestAServerThatLostItsFlag(t *testing.T) {

@@ -69,7 +69,7 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).Exits(0, "the key is in "+c.backups()[0], "Next: kubectl secrets recover")
 	c.offline("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes").Exits(0, "30 objects in the snapshot", "Not checked")
 	c.offline("status", "--etcd-snapshot", snapshot, "--check").Exits(0)
-	c.readsBack()
+	c.readsBackAfterRestart()
 }
 
 func TestPlaintextLingersUntilEtcdIsDefragmented(t *testing.T) {

@@ -57,7 +57,7 @@ func TestASuppliedKeySurvivesKubesprayAndIsRecorded(t *testing.T) {
 	finalHash := fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(c.read(rendered))))
 	harness.Run(t, c.Kubeconfig, "status", "--check", "--max-key-age", "90d").Exits(0)
 	c.write(rendered, append(kubespray(first), "# rendered again\n"...))
-	c.readsBack()
+	c.readsBackAfterRestart()
 
 	// The name holds no time, but the history knows these bytes.
 	c.run("status", "--check", "--max-key-age", "90d").Exits(0)

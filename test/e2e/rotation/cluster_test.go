@@ -12,9 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
 	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
@@ -61,7 +59,7 @@ type cluster struct {
 	kubeconfig string
 	// locations are passed as --encryption-config.
 	locations []string
-	secrets   map[string]corev1.Secret
+	secrets   testplane.Secrets
 
 	mu       sync.Mutex
 	reloaded []string
@@ -89,8 +87,15 @@ func underOldKey(t *testing.T, options testplane.Options, secrets int) *cluster 
 // rotated returns a cluster that writes with "new" and has its Secrets under "old".
 func rotated(t *testing.T, secrets int) *cluster {
 	t.Helper()
-	c := underOldKey(t, testplane.Options{}, secrets)
-	c.load(testplane.EncryptionConfig("new", "old"))
+	return rotatedWith(t, testplane.Options{}, secrets)
+}
+
+func rotatedWith(t *testing.T, options testplane.Options, secrets int) *cluster {
+	t.Helper()
+	options.EncryptionConfig = testplane.EncryptionConfig("new", "old")
+	c := newCluster(t, options, 0)
+	c.must(c.StoreSecrets(t.Context(), "old", 0, secrets))
+	c.remember()
 	return c
 }
 
@@ -207,27 +212,39 @@ func (c *cluster) etcdFlags() []string {
 	return []string{"--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA, "--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key}
 }
 
-func (c *cluster) listSecrets() map[string]corev1.Secret {
+func (c *cluster) listSecrets() testplane.Secrets {
 	c.t.Helper()
-	list, err := c.Client.CoreV1().Secrets("").List(c.t.Context(), metav1.ListOptions{})
+	secrets, err := c.ListSecrets(c.t.Context())
 	c.must(err)
-	secrets := map[string]corev1.Secret{}
-	for _, secret := range list.Items {
-		secret.ResourceVersion = ""
-		secrets[secret.Namespace+"/"+secret.Name] = secret
-	}
 	return secrets
 }
 
 // remember notes the Secrets that readsBack will expect.
 func (c *cluster) remember() { c.secrets = c.listSecrets() }
 
-// readsBack restarts the servers, so that no cache can help, and demands every Secret as
-// it was, but for its resourceVersion.
+// readsBack demands that each server's file opens every Secret in etcd, and that each is as it was.
 func (c *cluster) readsBack() {
 	c.t.Helper()
+	if strings.Contains(c.config(), "kms:") {
+		c.readsBackAfterRestart()
+		return
+	}
+	for _, s := range c.Servers {
+		opened, err := c.OpenSecrets(c.t.Context(), []byte(readFile(c.t, s.EncryptionConfigPath)))
+		c.must(err)
+		c.wantRemembered(opened)
+	}
+}
+
+// readsBackAfterRestart asks the servers themselves, which costs a start, since no cache may help.
+func (c *cluster) readsBackAfterRestart() {
+	c.t.Helper()
 	c.must(c.Restart(c.t.Context()))
-	now := c.listSecrets()
+	c.wantRemembered(c.listSecrets())
+}
+
+func (c *cluster) wantRemembered(now testplane.Secrets) {
+	c.t.Helper()
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(now)), slices.Collect(maps.Keys(c.secrets))) {
 		if !equality.Semantic.DeepEqual(now[name], c.secrets[name]) {
 			c.t.Fatalf("Secret %s is not as it was: %+v, want %+v", name, now[name].ObjectMeta, c.secrets[name].ObjectMeta)

@@ -17,6 +17,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -64,7 +65,7 @@ func TestALastingOutageEndsTheRunAndARestartDoesNot(t *testing.T) {
 	if moved := c.storedKeys("secrets")["new"]; r.Rewritten < 90 || r.Rewritten > moved || !strings.Contains(r.Error, "no request has succeeded") {
 		t.Fatalf("with %d moved in etcd, the report is %+v", moved, r)
 	}
-	c.readsBack()
+	c.readsBackAfterRestart()
 
 	// A starting server answers before it has read its roles, which only a user of RBAC notices.
 	c.as("kubectl-secrets-rotate")
@@ -85,8 +86,7 @@ func TestALastingOutageEndsTheRunAndARestartDoesNot(t *testing.T) {
 func TestAnExpiredContinueToken(t *testing.T) {
 	t.Parallel()
 	// Without the watch cache, a continued list reads etcd at its first page's revision.
-	c := underOldKey(t, testplane.Options{ServerFlags: []string{"--watch-cache=false"}}, 100)
-	c.load(testplane.EncryptionConfig("new", "old"))
+	c := rotatedWith(t, testplane.Options{ServerFlags: []string{"--watch-cache=false"}}, 100)
 	var continued atomic.Int64
 	c.throughProxy().set(func(w http.ResponseWriter, r *http.Request) bool {
 		if !r.URL.Query().Has("continue") {
@@ -231,10 +231,18 @@ webhooks:
 
 func TestASecretOutlivesItsNamespace(t *testing.T) {
 	t.Parallel()
-	c := underOldKey(t, testplane.Options{}, 10)
+	c := rotated(t, 10)
 	_, err := c.Etcd.Delete(t.Context(), "/registry/namespaces/team-4")
 	c.must(err)
-	c.load(testplane.EncryptionConfig("new", "old"))
+	namespace, name := testplane.SecretName(4)
+	harness.Eventually(t, func() error {
+		dryRun := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
+		_, err := c.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, []byte("{}"), dryRun)
+		if !apierrors.IsNotFound(err) {
+			return errors.Join(errors.New("admission has not noticed that the namespace is gone"), err)
+		}
+		return nil
+	})
 	c.refused(words("reencrypt"), "0 deleted meanwhile, 1 failed", "kubectl create namespace team-4")
 
 	c.kubectl("", "create", "namespace", "team-4")
@@ -265,14 +273,12 @@ func TestAnUndecryptableSecret(t *testing.T) {
 
 func TestEtcdRunsOutOfSpace(t *testing.T) {
 	t.Parallel()
-	c := underOldKey(t, testplane.Options{EtcdFlags: []string{"--quota-backend-bytes=18000000"}}, 0)
+	c := rotatedWith(t, testplane.Options{EtcdFlags: []string{"--quota-backend-bytes=18000000"}}, 0)
 	c.must(testplane.Each(t.Context(), 200, func(ctx context.Context, i int) error {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("large-", i)}, Data: map[string][]byte{"v": make([]byte, 45_000)}}
-		_, err := c.Client.CoreV1().Secrets("default").Create(ctx, secret, metav1.CreateOptions{})
-		return err
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("large-", i)}, Data: map[string][]byte{"v": make([]byte, 45_000)}}
+		return c.StoreSecret(ctx, "old", secret)
 	}))
 	c.remember()
-	c.load(testplane.EncryptionConfig("new", "old"))
 	// etcd checks its quota against what it has committed, ten times a second.
 	c.refused(words("reencrypt --qps=100"), "etcd is out of space", "etcdctl compact")
 	c.refused(words("reencrypt"), "etcd is out of space")

@@ -100,6 +100,7 @@ func TestRKE2Guards(t *testing.T) {
 	rke2.pause.Store(int64(100 * time.Millisecond))
 	c.run("reencrypt", "--wait=false", "--wait-timeout=10s", token).Exits(0, "Retired old", "rke2 on cp1").Lacks("backups")
 	c.finishedWith(newKey)
+	c.readsBackAfterRestart()
 
 	rke2.setUnready(1000)
 	c.run("prepare", "--wait-timeout=2s", token).Exits(2, "etcd-only", "agentless")

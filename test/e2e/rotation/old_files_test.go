@@ -32,9 +32,8 @@ func (c *cluster) loadOn(s *testplane.Server, config []byte) {
 func TestAServerComesBackWithTheOldFileDuringTheRewrite(t *testing.T) {
 	t.Parallel()
 	previous, current := testplane.EncryptionConfig("old", "new"), testplane.EncryptionConfig("new", "old")
-	c := newCluster(t, testplane.Options{Servers: 2, EncryptionConfig: previous}, 60)
+	c := rotatedWith(t, testplane.Options{Servers: 2}, 60)
 	cp2 := c.Servers[1]
-	c.load(current)
 	args := append(words("reencrypt --qps=10 --wait=false --wait-timeout=10m"), c.serverFlags()...)
 	wait := harness.Background(t, harness.Command(t, c.kubeconfig, c.args(args...)...))
 	harness.Eventually(t, func() error {
@@ -50,6 +49,7 @@ func TestAServerComesBackWithTheOldFileDuringTheRewrite(t *testing.T) {
 	c.loadOn(cp2, current)
 	wait().Exits(0, "Rewriting again", "Retired old")
 	c.finishedWith("new")
+	c.readsBackAfterRestart()
 
 	// After an hour the cluster forgets a server that is down. The user has not.
 	cp2.Kill()

@@ -76,8 +76,7 @@ func TestTheFileOfACloneKeepsItsKey(t *testing.T) {
 func TestStatusCountsAndAnUnrelatedWriteProvesNothing(t *testing.T) {
 	t.Parallel()
 	// Without the cache, a list decrypts every object too, which must not be counted.
-	c := underOldKey(t, testplane.Options{ServerFlags: []string{"--watch-cache=false"}}, 30)
-	c.load(testplane.EncryptionConfig("new", "old"))
+	c := rotatedWith(t, testplane.Options{ServerFlags: []string{"--watch-cache=false"}}, 30)
 	c.run("reencrypt", "-n", "team-1").Exits(0, "3 rewritten")
 	counted := harness.JSON[status](c.runWithoutConfig("status", "--count", "-o", "json").Exits(0))
 	equal(t, "the count", fmt.Sprint(counted.Stored), "[{secrets new 3} {secrets old 27}]")

@@ -43,6 +43,7 @@ func (c *cluster) forceRemoveWidgets() {
 
 func (c *cluster) widgetReadsBack() {
 	c.t.Helper()
+	c.readsBackAfterRestart()
 	c.kubectl("", "get", "--raw=/apis/example.com/v1/widgets/w").Exits(0, "hunter2")
 }
 

@@ -89,6 +89,7 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	c.run("prepare").Exits(2, "missing permission to update leases")
 	c.kubectl("", "get", "events", "-n", "kube-system").Exits(0, "SecretsProgress", "SecretsUpdateComplete", "1000 rewritten")
 	c.finishedWith(newKey)
+	c.readsBackAfterRestart()
 }
 
 func TestRotateKeysMovesBetweenProvidersInJSON(t *testing.T) {
