@@ -10,10 +10,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,6 +23,7 @@ import (
 var (
 	rotations = flag.Int("soak.rotations", 100, "how many rotations to make")
 	seed      = flag.Uint64("soak.seed", 1, "chooses the faults; their timing is the machine's")
+	only      = flag.String("soak.only", "", "a regular expression for the faults and moments, as they are logged")
 )
 
 const secrets = 60
@@ -34,10 +34,13 @@ type soak struct {
 	*testplane.Plane
 	t      *testing.T
 	random *rand.Rand
-	flags  []string
-	values map[string]string
+	// locations name the copies of the config, and flags are the others of a rotation.
+	locations, flags []string
+	values           map[string]string
 	// old is the key that the present rotation replaces.
 	old string
+	// snapshot is from before the present rotation.
+	snapshot string
 }
 
 func TestRotationsUnderFaults(t *testing.T) {
@@ -46,24 +49,35 @@ func TestRotationsUnderFaults(t *testing.T) {
 	s.must(s.SeedSecrets(t.Context(), 0, secrets))
 	s.values = s.readAll()
 	reload, err := s.ReloadCommand(t.Context(), func(_, path string) error {
-		return s.Servers[slices.IndexFunc(s.Servers, func(server *testplane.Server) bool { return server.EncryptionConfigPath == path })].Restart(t.Context())
+		reads := func(server *testplane.Server) bool { return server.EncryptionConfigPath == path }
+		return s.Servers[slices.IndexFunc(s.Servers, reads)].Restart(t.Context())
 	})
 	s.must(err)
 	s.flags = []string{"--reload-command", reload, "--qps=40", "--wait-timeout=2m", "-o", "json"}
 	for _, server := range s.Servers {
-		s.flags = append(s.flags, "--encryption-config", server.EncryptionConfigPath, "--apiserver", server.Config.Host)
+		s.locations = append(s.locations, "--encryption-config", server.EncryptionConfigPath)
+		s.flags = append(s.flags, "--apiserver", server.Config.Host)
+	}
+	all := strikes(s.random, regexp.MustCompile(*only))
+	if len(all) == 0 {
+		t.Fatal("-soak.only matches nothing")
 	}
 	struck := map[string]int{}
 	for n := range *rotations {
-		name := slices.Sorted(maps.Keys(faults))[s.random.IntN(len(faults))]
-		happened, runs := s.rotate(faults[name])
-		if !happened {
+		k := all[n%len(all)]
+		happened, runs := s.rotate(k)
+		name := k.String()
+		if happened {
+			struck[k.moment.name]++
+		} else {
 			name = "too late for " + name
 		}
-		struck[name]++
 		t.Logf("rotation %d: %s; %d runs; all %d Secrets are under %s", n+1, name, runs, secrets, s.old)
 	}
-	t.Logf("%d rotations, no Secret lost, no wrong verdict: %v", *rotations, struck)
+	t.Logf("%d rotations, no Secret lost, no wrong verdict; faults by moment: %v", *rotations, struck)
+	if *only == "" && *rotations >= len(all) && len(struck) < len(moments) {
+		t.Error("no fault struck at one of the moments")
+	}
 }
 
 func (s *soak) must(err error) {
@@ -74,42 +88,64 @@ func (s *soak) must(err error) {
 // start begins a new rotation only while the old key still writes.
 func (s *soak) start() (*exec.Cmd, func() harness.Result) {
 	age := "--min-key-age=0"
-	if !strings.Contains(s.file(0), "name: "+s.old) {
+	if !s.has(0, s.old) {
 		age = "--min-key-age=1h"
 	}
-	command := harness.Command(s.t, s.Kubeconfig, append([]string{"rotate-keys", age}, s.flags...)...)
+	command := harness.Command(s.t, s.Kubeconfig, slices.Concat([]string{"rotate-keys", age}, s.locations, s.flags)...)
 	return command, harness.Background(s.t, command)
 }
 
 // rotate strikes once, and then repeats the command until it succeeds.
-func (s *soak) rotate(strike fault) (happened bool, runs int) {
+func (s *soak) rotate(k strike) (happened bool, runs int) {
+	var err error
+	s.snapshot, err = s.Snapshot(s.t.Context())
+	s.must(err)
+	defer os.Remove(s.snapshot)
+	s.t.Log("next:", k)
+
 	command, wait := s.start()
 	ended := make(chan harness.Result, 1)
 	go func() { ended <- wait() }()
-	// Most faults aim at the rewrite and the read-back, which are a small part of the time.
-	for aimed := s.random.IntN(4) > 0; aimed && len(ended) == 0 && s.stored()[s.old] == secrets; {
-		time.Sleep(50 * time.Millisecond)
-	}
-	happened = len(ended) == 0 && strike(s, command.Process)
-	for result := <-ended; ; result = func() harness.Result { _, wait := s.start(); return wait() }() {
-		runs++
-		if s.judge(result) {
-			return happened, runs
-		}
+	happened = s.strike(k, command.Process, func() bool { return len(ended) > 0 })
+	result := <-ended
+	for runs = 1; !s.judge(result); runs++ {
 		if runs == 6 {
 			s.t.Fatalf("the command does not finish: %s", result)
+		}
+		if runs > 1 && s.file(0) != s.file(1) {
+			s.mendCopies(result)
+		}
+		_, wait = s.start()
+		result = wait()
+	}
+	return happened, runs
+}
+
+// mendCopies is the operator's answer to a refusal of copies that are more than one edit apart.
+func (s *soak) mendCopies(refusal harness.Result) {
+	refusal.Exits(1, "differ")
+	s.t.Log("the copies were mended by hand")
+	s.write(1, s.file(0))
+}
+
+// wantNoLoss demands that each copy opens every Secret in etcd, and that each is as it was.
+func (s *soak) wantNoLoss(after harness.Result) {
+	for server := range s.Servers {
+		opened, err := s.OpenSecrets(s.t.Context(), []byte(s.file(server)))
+		values := map[string]string{}
+		for _, secret := range opened {
+			values[secret.Name] = string(secret.Data["value"])
+		}
+		if !maps.Equal(values, s.values) {
+			s.t.Fatalf("etcd holds %v, and a copy with %v does not open it (%v): %s", s.stored(), s.keys(server), err, after)
 		}
 	}
 }
 
 // judge fails the test on a loss or a wrong verdict, and reports whether the rotation is done.
 func (s *soak) judge(result harness.Result) bool {
+	s.wantNoLoss(result)
 	stored := s.stored()
-	for key := range stored {
-		if !strings.Contains(s.file(0), "name: "+key) || !strings.Contains(s.file(1), "name: "+key) {
-			s.t.Fatalf("etcd holds %v, and a copy lacks %s: %s", stored, key, result)
-		}
-	}
 	if result.Code != 0 {
 		return false
 	}
@@ -120,8 +156,9 @@ func (s *soak) judge(result harness.Result) bool {
 	active := report.ActiveKey
 	// A copy that is reverted before the first edit reopens the previous rotation, which the run then finishes.
 	reopened := active == s.old && len(report.RetiredKeys) > 0
-	if stored[active] != secrets || active == s.old && !reopened || s.file(0) != s.file(1) || strings.Count(s.file(0), "name: ") != 1 {
-		s.t.Fatalf("exit 0, but etcd holds %v: %s", stored, result)
+	oneKeyLeft := s.file(0) == s.file(1) && len(s.keys(0)) == 1
+	if stored[active] != secrets || active == s.old && !reopened || !oneKeyLeft {
+		s.t.Fatalf("exit 0, but etcd holds %v, and the copies %v and %v: %s", stored, s.keys(0), s.keys(1), result)
 	}
 	if !maps.Equal(s.readAll(), s.values) {
 		s.t.Fatalf("the Secrets are not as they were: %s", result)
@@ -141,6 +178,22 @@ func (s *soak) file(server int) string {
 	s.must(err)
 	return string(data)
 }
+
+func (s *soak) write(server int, config string) {
+	s.must(os.WriteFile(s.Servers[server].EncryptionConfigPath, []byte(config), 0o600))
+}
+
+var keyName = regexp.MustCompile(`name: (\S+)`)
+
+// keys returns the names in a server's copy. The first one writes.
+func (s *soak) keys(server int) (names []string) {
+	for _, match := range keyName.FindAllStringSubmatch(s.file(server), -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
+func (s *soak) has(server int, key string) bool { return slices.Contains(s.keys(server), key) }
 
 // readAll gets each Secret by name, which reads etcd and not the cache.
 func (s *soak) readAll() map[string]string {
