@@ -27,7 +27,11 @@ formatters:
   enable:
     - gofmt
     - goimports
+    - golines
   settings:
+    golines:
+      max-len: 120
+      reformat-tags: false
     goimports:
       local-prefixes:
         - github.com/kubectl-secrets/kubectl-secrets

@@ -35,7 +35,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: make test-dist
+      - run: make test-dist sbom
       - uses: actions/upload-artifact@v4
         with:
           name: release
@@ -43,17 +43,55 @@ jobs:
           path: |
             dist/*.tar.gz
             dist/*.zip
+            dist/*.spdx.json
             dist/checksums.txt
             plugins.yaml
             plugins/secrets.yaml
 
-  # Publishes the very files that were tested. This job can write, and runs none of our code.
-  publish:
+  image:
     needs: [test, soak, build]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions:
+      contents: read
+      packages: write
+    outputs:
+      reference: ${{ steps.name.outputs.image }}@${{ steps.push.outputs.digest }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - id: name
+        run: echo "image=ghcr.io/${GITHUB_REPOSITORY,,}:$VERSION" >>"$GITHUB_OUTPUT"
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      - id: push
+        uses: docker/build-push-action@v6
+        with:
+          context: .
+          platforms: linux/amd64,linux/arm64
+          build-args: VERSION=${{ env.VERSION }}
+          tags: ${{ steps.name.outputs.image }}
+          labels: org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}
+          sbom: true
+          push: true
+
+  # Publishes the very files that were tested. This job can write and sign, and runs none of our code.
+  publish:
+    needs: [build, image]
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:
       contents: write
+      packages: write
+      # The signatures name this workflow and tag, so there is no key to keep.
+      id-token: write
+    env:
+      IMAGE: ${{ needs.image.outputs.reference }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -61,13 +99,26 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: release
+      - uses: sigstore/cosign-installer@v4.0.0
+        with:
+          cosign-release: v3.0.4
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      - name: Sign the checksums and the image
+        run: |
+          cosign sign-blob --yes --bundle dist/checksums.txt.sigstore.json dist/checksums.txt
+          cosign sign --yes "$IMAGE"
       - name: Create the release
         env:
           GH_TOKEN: ${{ github.token }}
         run: gh release create "$VERSION" --verify-tag --generate-notes dist/* plugins.yaml
-      - name: Point the krew index at it
+      - name: Point the krew index and the CronJobs at it
         run: |
+          find deploy -name '*.yaml' -exec sed -i -E "s|^( +image: ).*|\1$IMAGE|" {} +
           git config user.name 'github-actions[bot]'
           git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
-          git diff --quiet || git commit --all --message "Publish $VERSION to the krew index"
+          git diff --quiet || git commit --all --message "Publish $VERSION"
           git push
