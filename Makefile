@@ -22,7 +22,8 @@ only = -tags $(TAGS),$(1) \
 # Tests spend much of their time waiting for servers, so more run at once than there are cores.
 TEST := go test -count=1 -p 3 -parallel 4
 
-.PHONY: build install demo test test-system test-k3s test-controllers soak lint bench dist test-dist test-archive
+.PHONY: build install demo test test-race test-system test-k3s test-controllers soak \
+	fmt lint bench dist sbom test-dist test-archive
 
 build:
 	$(BUILD) -o $(BINARY) ./cmd/kubectl-secrets
@@ -38,6 +39,20 @@ demo: build
 # Needs only Go and make.
 test:
 	$(TEST) -tags $(TAGS) -timeout 30m ./...
+
+# Needs a C compiler. It runs the unit tests of the packages that start goroutines or share state, and
+# some end-to-end tests against a plugin that detects races. Most of a first run is compiling, which
+# is quicker without inlining and debug information.
+RACE := -race -tags $(TAGS) -gcflags='all=-l -dwarf=false' -ldflags='-s -w'
+RACE_UNIT = $(sort $(dir $(shell grep -rlE --include='*.go' '^\s*go |\.Go\(|\b(sync|atomic)\.[A-Z]' internal pkg)))
+RACE_E2E := contexts prune synccert
+RACE_ROTATIONS := RidesOutAFlakyServer|SecretsChangeDuringThePass|RotateKeysMovesBetweenProviders
+test-race: export TEST_BINARY = $(CURDIR)/bin/race/kubectl-secrets
+test-race:
+	CGO_ENABLED=1 go build $(RACE) -o '$(TEST_BINARY)' ./cmd/kubectl-secrets
+	CGO_ENABLED=1 $(TEST) $(RACE) -short -vet=off -timeout 30m $(addprefix ./,$(RACE_UNIT))
+	$(TEST) -tags $(TAGS) -timeout 30m $(addprefix ./test/e2e/,$(RACE_E2E))
+	$(TEST) -tags $(TAGS) -timeout 30m -run '$(RACE_ROTATIONS)' ./test/e2e/rotation
 
 # Needs Linux, root, and the programs that .ci/run installs. The kubeadm clusters get the machine
 # to themselves, because a kubelet restarts a control plane that is too busy to answer its probes.
@@ -61,8 +76,13 @@ soak:
 
 LINT_TAGS := $(TAGS),dist,system,k3s,soak,controllers
 
+GOLANGCI_LINT := hack/tool.sh golangci-lint=2.12.2
+
+fmt:
+	$(GOLANGCI_LINT) fmt ./...
+
 lint:
-	hack/tool.sh golangci-lint=2.12.2 run --build-tags $(LINT_TAGS) ./...
+	$(GOLANGCI_LINT) run --build-tags $(LINT_TAGS) ./...
 	go vet -tags $(LINT_TAGS) ./...
 	hack/tool.sh actionlint=1.7.12
 
@@ -78,6 +98,14 @@ dist:
 	mkdir -p plugins
 	cp dist/krew/secrets.yaml plugins/secrets.yaml
 	cp dist/krew/secrets.yaml plugins.yaml
+
+# After dist: an SBOM for each archive, and checksums that cover both.
+sbom:
+	set -e; for archive in $$(find dist -maxdepth 1 -name '*.tar.gz' -o -name '*.zip'); do \
+		SYFT_CHECK_FOR_APP_UPDATE=false hack/tool.sh syft=1.44.0 scan --quiet "file:$$archive" \
+			--source-name kubectl-secrets --source-version '$(VERSION)' --output "spdx-json=$$archive.spdx.json"; \
+	done
+	cd dist && sha256sum kubectl-secrets_v* >checksums.txt
 
 test-dist: dist
 	$(TEST) -timeout 30m $(call only,dist)

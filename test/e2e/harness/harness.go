@@ -45,6 +45,7 @@ func Main(m *testing.M) {
 }
 
 // build keeps the plugin at one path, so that go links it once for all packages.
+// TEST_BINARY names another build of it, such as one with the race detector.
 func build() error {
 	ctx := context.Background()
 	module, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
@@ -52,6 +53,9 @@ func build() error {
 		return err
 	}
 	Root = filepath.Dir(strings.TrimSpace(string(module)))
+	if Binary = os.Getenv("TEST_BINARY"); Binary != "" {
+		return nil
+	}
 	dir := filepath.Join(Root, "bin", "test")
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
@@ -80,7 +84,11 @@ func Build(ctx context.Context, source, binary string) error {
 func Command(t testing.TB, kubeconfig string, args ...string) *exec.Cmd {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), Binary, args...)
-	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "KUBECONFIG=" + kubeconfig}
+	command.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "KUBECONFIG=" + kubeconfig,
+		// A race is fatal in a build that detects them, which would also wait a second at each exit.
+		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
+	}
 	return command
 }
 
