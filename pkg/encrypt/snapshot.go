@@ -51,7 +51,7 @@ type ExtractOptions struct {
 // Extract lists the Secrets of an etcd snapshot, or emits them. Like ReadSnapshot, it needs no
 // cluster, and returns a result also when it fails.
 func Extract(ctx context.Context, cluster *rest.Config, options Options, extract ExtractOptions) (*Extraction, error) {
-	result := &Extraction{Snapshot: extract.Snapshot, Secrets: []ExtractedSecret{}}
+	result := &Extraction{Snapshot: extract.Snapshot, Secrets: []*ExtractedSecret{}}
 	snapshot, keys, err := openSnapshot(ctx, cluster, options, extract.Snapshot, extract.From)
 	if err == nil {
 		options.Observer.progress("Reading the Secrets", 0, 0)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime/debug"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -69,6 +70,8 @@ func (j *job) Plan(ctx context.Context, env *cli.Env) (cli.Plan, error) {
 	if err != nil {
 		return cli.Plan{}, err
 	}
+	// The list of names is most of the heap, and the collector would let the heap grow to twice that.
+	debug.SetGCPercent(40)
 	own := j.own
 	own.Names = env.Args
 	if !j.allNamespaces {

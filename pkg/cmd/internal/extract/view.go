@@ -80,7 +80,7 @@ func printDocument(env *cli.Env, result *encrypt.Extraction) error {
 		return text.String(), err
 	}
 	outline := *result
-	outline.Secrets = []encrypt.ExtractedSecret{}
+	outline.Secrets = []*encrypt.ExtractedSecret{}
 	pending, err := render(outline)
 	if err != nil || len(result.Secrets) == 0 {
 		_, writeErr := io.WriteString(env.Out, pending)
@@ -111,7 +111,7 @@ func printDocument(env *cli.Env, result *encrypt.Extraction) error {
 
 var header = []string{"NAMESPACE", "NAME", "TYPE", "KEY", "STATE"}
 
-func cells(s encrypt.ExtractedSecret) []string {
+func cells(s *encrypt.ExtractedSecret) []string {
 	state := string(s.State)
 	if s.Deleted {
 		state += ", deleted"
@@ -120,7 +120,7 @@ func cells(s encrypt.ExtractedSecret) []string {
 }
 
 // printTable pads the cells, so that the pieces of a long table line up.
-func printTable(env *cli.Env, secrets []encrypt.ExtractedSecret) error {
+func printTable(env *cli.Env, secrets []*encrypt.ExtractedSecret) error {
 	widths := make([]int, len(header))
 	pad := func(row []string) []string {
 		for i, cell := range row {

@@ -33,7 +33,7 @@ type File struct {
 
 // Open checks that the file is whole. prefix is kube-apiserver's --etcd-prefix.
 func Open(ctx context.Context, name, prefix string) (*File, error) {
-	f := &File{name: name, prefix: strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/") + "/", keysAtOnce: 200_000, bytesAtOnce: 8 << 20}
+	f := &File{name: name, prefix: strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/") + "/", keysAtOnce: 200_000, bytesAtOnce: 2 << 20}
 	info, err := os.Stat(name)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ const (
 type Extraction struct {
 	Snapshot string `json:"snapshot"`
 	// Secrets are sorted by namespace and name.
-	Secrets []Secret `json:"secrets"`
+	Secrets []*Secret `json:"secrets"`
 	Emitted int      `json:"emitted"`
 	// NotChecked is what the listing does not show.
 	NotChecked []string `json:"notChecked,omitempty"`
@@ -92,7 +92,7 @@ func (e *Extraction) Extract(ctx context.Context, snapshot *etcdsnapshot.File, k
 		if secret == nil && !tries && state != Undecodable {
 			state = NotTried
 		}
-		listed := Secret{
+		listed := &Secret{
 			Namespace: shared(namespace), Name: strings.Clone(name), Key: shared(opener.KeyOf(stored).Name),
 			Deleted: deleted, State: state,
 		}
@@ -110,10 +110,10 @@ func (e *Extraction) Extract(ctx context.Context, snapshot *etcdsnapshot.File, k
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
-	slices.SortFunc(e.Secrets, func(a, b Secret) int {
+	slices.SortFunc(e.Secrets, func(a, b *Secret) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
-	if slices.ContainsFunc(e.Secrets, func(listed Secret) bool { return listed.State == NotTried }) {
+	if slices.ContainsFunc(e.Secrets, func(listed *Secret) bool { return listed.State == NotTried }) {
 		e.NotChecked = append(e.NotChecked, "whether they can be opened; pass --identity or --encryption-config")
 	}
 	return e.shortfall(s, ring)
@@ -122,7 +122,7 @@ func (e *Extraction) Extract(ctx context.Context, snapshot *etcdsnapshot.File, k
 // shared keeps one copy of a text that many Secrets have.
 func shared[T ~string](text T) T { return unique.Make(text).Value() }
 
-func (s Selection) wants(listed Secret) bool { return !listed.Deleted || len(s.Names) > 0 }
+func (s Selection) wants(listed *Secret) bool { return !listed.Deleted || len(s.Names) > 0 }
 
 func open(ring decrypt.Keyring, path string, stored []byte) (*corev1.Secret, State) {
 	plain, opener, ok := ring.Open(path, stored)
@@ -158,6 +158,18 @@ func restorable(secret *corev1.Secret) *corev1.Secret {
 // lasting are the annotations of ours that are settings, and not marks.
 var lasting = []string{kube.KeepLabel, "kubectl-secrets.io/backup-of", "kubectl-secrets.io/backup-recipients"}
 
+func (s Secret) whyClosed() string {
+	switch s.State {
+	case NoKey:
+		return "needs the key " + s.Key + ", which was not found"
+	case UnderKMS:
+		return "is encrypted by the KMS provider " + s.Key + ", which only an API server can ask"
+	case Undecodable:
+		return "is not stored as a Secret in protobuf or JSON"
+	}
+	return ""
+}
+
 // shortfall names every wanted Secret that is missing, and the first of those that stay closed.
 func (e *Extraction) shortfall(s Selection, ring keyring) error {
 	where := "the snapshot"
@@ -167,18 +179,14 @@ func (e *Extraction) shortfall(s Selection, ring keyring) error {
 	var failures []error
 	var advice []problem.Advice
 	for _, name := range s.Names {
-		if !slices.ContainsFunc(e.Secrets, func(listed Secret) bool { return listed.Name == name }) {
+		if !slices.ContainsFunc(e.Secrets, func(listed *Secret) bool { return listed.Name == name }) {
 			failures = append(failures, fmt.Errorf("%s has no Secret %s, in its history either", where, name))
 		}
 	}
 	const mostNamed = 100
 	shut := 0
 	for _, listed := range e.Secrets {
-		reason := map[State]string{
-			NoKey:       "needs the key " + listed.Key + ", which was not found",
-			UnderKMS:    "is encrypted by the KMS provider " + listed.Key + ", which only an API server can ask",
-			Undecodable: "is not stored as a Secret in protobuf or JSON",
-		}[listed.State]
+		reason := listed.whyClosed()
 		if reason == "" || !s.wants(listed) {
 			continue
 		}

@@ -90,8 +90,13 @@ var ErrNotEdited = errors.New("the manifest was not edited")
 
 // Configure adds the config at that path to a node's manifest, and waits until the server is ready
 // with it. If it does not come back, the node restores the manifest by itself. The config, which has
-// that hash, must write plaintext: only then does going back leave nothing unreadable.
+// that hash, must write plaintext, unless the server cannot read what is stored as it is: only then
+// does going back make nothing worse.
 func (n Nodes) Configure(ctx context.Context, node, file, hash string) error {
+	server, err := n.Server(ctx, node)
+	if err != nil {
+		return err
+	}
 	manifests := nodepod.Mount{Dir: path.Dir(ManifestPath), Mode: nodepod.Write}
 	editing := nodepod.Access{Node: node, Mounts: []nodepod.Mount{manifests}}
 	notEdited := func(err error) error { return fmt.Errorf("on %s, %w: %s: %w", node, ErrNotEdited, ManifestPath, err) }
@@ -106,10 +111,15 @@ func (n Nodes) Configure(ctx context.Context, node, file, hash string) error {
 	if _, err := n.Pods.Exec(ctx, editing, edited, `rm -f -- "$2" && cp -p -- "$1" "$2" && cat >"$2"`, ManifestPath, stagedPath); err != nil {
 		return notEdited(err)
 	}
+	// A server that lost its flag meets encrypted objects, and so is alive but never ready.
+	before := url
+	if !server.Ready {
+		before = strings.Replace(url, "/readyz", "/livez", 1)
+	}
 	trial := min(max(n.Patience, shortestTrial), longestTrial)
 	swapping := nodepod.Access{Node: node, Mounts: []nodepod.Mount{manifests, {Dir: path.Dir(file)}, {Dir: logsDir}}}
 	err = n.Pods.Run(ctx, swapping, trial+2*time.Minute, swapScript,
-		ManifestPath, hexHash(manifest), stagedPath, hexHash(edited), keptPath, url, seconds(trial), file, hash, logsDir)
+		ManifestPath, hexHash(manifest), stagedPath, hexHash(edited), keptPath, url, seconds(trial), file, hash, logsDir, before)
 	exit, exited := errors.AsType[*nodepod.ExitError](err)
 	switch {
 	case err == nil:

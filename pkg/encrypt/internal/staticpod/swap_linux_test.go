@@ -30,7 +30,7 @@ func TestANodeRestoresItsManifestOnlyWhileThatIsSafe(t *testing.T) {
 			t.Fatal(err)
 		}
 		swap := exec.CommandContext(t.Context(), "sh", "-c", swapScript, "sh",
-			"./manifest", hexHash([]byte("old")), "staged", hexHash([]byte("new")), "kept", "url", "0", "config", hexHash([]byte("plaintext")), dir)
+			"./manifest", hexHash([]byte("old")), "staged", hexHash([]byte("new")), "kept", "url", "0", "config", hexHash([]byte("plaintext")), dir, "url")
 		swap.Dir, swap.Env = dir, []string{"PATH=" + dir + ":" + os.Getenv("PATH")}
 		out, _ := swap.CombinedOutput()
 		got, err := os.ReadFile(filepath.Join(dir, "manifest"))
