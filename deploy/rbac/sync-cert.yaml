@@ -41,6 +41,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # Only to say why a renewal is stuck.
+  - apiGroups: [cert-manager.io]
+    resources: [certificaterequests]
+    verbs: [list]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xlistenersets]
     verbs: [list]
@@ -98,6 +102,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # Only to say why a renewal is stuck.
+  - apiGroups: [cert-manager.io]
+    resources: [certificaterequests]
+    verbs: [list]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xlistenersets]
     verbs: [list]

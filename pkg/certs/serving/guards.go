@@ -1,174 +1,227 @@
 package serving
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/gce"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
 )
 
-// guard refuses a certificate that would break a consumer or its clients.
-func (p *plan) guard(o Options) error {
-	var lost []string
-	for _, t := range p.targets {
-		if faults := unusable(t); faults != "" && !o.AllowUnusable && t.isServed {
-			return problem.Refusef("clients would reject the certificate for Secret %s: %s", t.after.Ref(), faults).
-				Hintf("have it reissued, or pass --allow-unusable if your clients accept it")
-		} else if faults != "" {
-			p.warnf("most clients reject a server with this certificate: %s", faults)
-		}
-		if err := p.guardGoogle(t); err != nil {
-			return err
-		}
-		lost = append(lost, t.lostHosts()...)
+// A certificate draws a warning in its last weeks, or the last quarter of a short life.
+const expiryWarning = 21 * 24 * time.Hour
+
+// inspect finds the problems of what is stored, by the checks that input has to pass.
+func inspect(p plan, secret store.Secret, trust bundle.Trust) target {
+	t, leaf, name := target{before: secret, after: secret}, secret.Leaf(), secret.Ref()
+	if !secret.Exists() {
+		t.add(Problem, Unloadable, "the Secret does not exist")
+		return t
 	}
-	if len(lost) > 0 && !o.AllowHostLoss {
+	if secret.Flaw != nil && (leaf == nil || !secret.PublicOnly) {
+		t.add(Problem, Unloadable, "%v", secret.Flaw)
+	}
+	if secret.LeaksKey {
+		t.add(Warning, Misconfigured, "%s in Secret %s holds a private key", secret.CertKey, name).Advice =
+			problem.Advise("to take it out", syncCert(name, "--from", name.String()))
+	}
+	if leaf == nil {
+		return t
+	}
+	renew := problem.Sayf("store a new certificate with sync-cert, --cert and --key")
+	if owner := secret.Owner(p.issuances[name]); owner != nil {
+		renew = owner.Advice
+	}
+	if err := bundle.CheckValidity(leaf, p.now); err != nil {
+		t.add(Problem, Expired, "%v", err).Advice = renew
+		return t
+	}
+	if secret.IsTemporary() {
+		t.add(Problem, Untrusted, "it holds cert-manager's temporary certificate, which no client trusts")
+	}
+	needed := secret.Chain[:1]
+	// A CA's own Secret, or a certificate to trust, is not a chain to be presented.
+	if !secret.PublicOnly && (!leaf.IsCA || bundle.IsSelfSigned(leaf)) {
+		trust.UnknownRoot, trust.Also = true, slices.Concat(trust.Also, secret.Authorities)
+		if found, err := trust.Review(secret.Chain, p.now); err != nil {
+			t.add(Problem, Untrusted, "%v", err).Advice = renew
+		} else {
+			needed, t.root = found.Needed, found.Root
+		}
+	}
+	for _, c := range secret.Chain {
+		expiry := fmt.Sprintf("the certificate %s expires at %s", bundle.Label(c), c.NotAfter.Format(time.RFC3339))
+		endsWithin := func(d time.Duration) bool { return material.ValidityAt(c, p.now, d) == material.Expiring }
+		switch err := bundle.CheckValidity(c, p.now); {
+		case err != nil && !t.has(Problem):
+			t.add(Warning, Untrusted, "in the chain of Secret %s, %v; clients have another path to a root", name, err)
+		case slices.ContainsFunc(needed, c.Equal) && endsWithin(p.MinValidity):
+			t.add(Problem, Expiring, "%s, within --min-validity", expiry).Advice = renew
+		case endsWithin(min(expiryWarning, c.NotAfter.Sub(c.NotBefore)/4)):
+			t.add(Warning, Expiring, "in Secret %s, %s", name, expiry).Advice = renew
+		}
+	}
+	return t
+}
+
+// compare warns of what changes for clients that we cannot see, and of old certificates that stay.
+func compare(t target) target {
+	leaf, old := t.after.Leaf(), t.before.Leaf()
+	if leaf == nil {
+		return t
+	}
+	holdsOld := func(certificates chain) bool {
+		return !slices.ContainsFunc(certificates, leaf.Equal) &&
+			slices.ContainsFunc(certificates, func(c *x509.Certificate) bool { return c.Equal(old) || precedes(c, leaf) })
+	}
+	others := maps.Clone(t.after.Others)
+	if len(t.after.Authorities) > 0 && !vouchesForItself(t.after) {
+		others[store.CAKey] = t.after.Authorities
+	}
+	for key, certificates := range others {
+		if where := key + " in Secret " + t.name().String(); holdsOld(certificates) {
+			t.addFor(Gap, OldCopy, "%s holds an old certificate; replace or remove it", where)
+		} else if len(certificates) == 0 && old != nil && !old.Equal(leaf) {
+			t.addFor(Gap, OldCopy, "%s is a keystore that this run did not renew", where)
+		}
+	}
+	if !t.replaces() || old == nil {
+		return t
+	}
+	if change := keyChange(old, leaf); change != "" {
+		t.add(Warning, Difference, "the type of key changes %s; a server or client that is set up for the old type "+
+			"cannot complete a handshake", change)
+	}
+	if vouchesForItself(t.before) && !vouchesForItself(t.after) {
+		t.addFor(Warning, Untrusted, "ca.crt in Secret %s verifies the old certificate but not the new one; "+
+			"clients that trust it will fail until you add the new root", t.name())
+	}
+	names := filter(allNames(old), func(name string) bool { return !t.covers(name) })
+	if !slices.ContainsFunc(t.fronts, func(f front) bool { return f.Kind == KindAddress }) && len(t.servers) == 0 {
+		names = without(names, dnsNames(old)) // Consumers have said which DNS names they need.
+	}
+	usages, uris := without(bundle.Usages(old), bundle.Usages(leaf)), without(texts(old.URIs), texts(leaf.URIs))
+	if lost := slices.Concat(usages, names, uris); len(lost) > 0 {
+		t.add(Warning, Difference, "the new certificate lacks %s, which the old one has", abridged(lost))
+	}
+	return t
+}
+
+// keyChange returns "from A to B" for another algorithm or curve. Any RSA key fits the same suites.
+func keyChange(old, renewed *x509.Certificate) string {
+	from, to := material.DescribeKey(old.PublicKey), material.DescribeKey(renewed.PublicKey)
+	if from == to || old.PublicKeyAlgorithm == x509.RSA && renewed.PublicKeyAlgorithm == x509.RSA {
+		return ""
+	}
+	return "from " + from + " to " + to
+}
+
+// vouchesForItself reports whether the Secret's ca.crt verifies its chain.
+func vouchesForItself(s store.Secret) bool {
+	return slices.ContainsFunc(s.Chain, func(link *x509.Certificate) bool { return bundle.IssuedBy(s.Authorities, link) })
+}
+
+// needsBaseline reports whether a run must know what is served before it writes: to tell later
+// what it broke, or because only a handshake tells a Pod that serves a certificate from a client.
+func needsBaseline(p plan) bool {
+	return slices.ContainsFunc(p.targets, func(t target) bool {
+		return t.replaces() && t.before.Leaf() != nil && p.waits() ||
+			len(t.fronts)+len(t.hooks) == 0 && (unusable(t.after) != "" || len(lostHosts(t, true)) > 0)
+	})
+}
+
+// guard refuses a certificate that would break a consumer or its clients.
+func guard(before facts) error {
+	var lost []string
+	for _, o := range before.outcomes {
+		// A Pod that could not be probed counts as a server if it has something to lose.
+		served := isServed(o, judgePods(before.plan, o), o.replaces() && isUsable(o.before))
+		if faults := unusable(o.after); faults != "" && served && !before.AllowUnusable {
+			return problem.Refusef("clients would reject the certificate for Secret %s: %s", o.name(), faults).
+				Hintf("have it reissued, or pass --allow-unusable if your clients accept it")
+		}
+		if f, ok := atGoogle(o.target); ok {
+			if _, err := gce.Accepts(o.after.Chain); err != nil {
+				return problem.Refusef("Google Cloud rejects %w, which would stop every certificate of %s "+
+					"from being renewed", err, f)
+			}
+		}
+		lost = append(lost, lostHosts(o.target, served)...)
+	}
+	if len(lost) > 0 && !before.AllowHostLoss {
 		return problem.Refusef("the new certificate does not cover %s, which the old one does", abridged(slices.Compact(lost))).
 			Hintf("have it reissued with every host, or pass --allow-host-loss if clients no longer need them")
 	}
-	for _, t := range p.targets {
-		if err := p.guardHooks(t, o.UpdateCABundles); err != nil {
-			return err
-		}
-		p.warnOfLosses(t)
-		p.leaveOtherKeys(t)
-	}
-	p.warnOfCAKeys()
-	p.judgeHosts(o.AllowHostLoss)
-	return nil
+	return cmp.Or(collect(before.targets, func(t target) error { return guardHooks(t, before.UpdateCABundles) })...)
 }
 
-func unusable(t *target) string {
-	if t.after.Leaf() == nil {
+// atGoogle returns a front for which ingress-gce will upload the new certificate.
+func atGoogle(t target) (front, bool) {
+	for _, f := range t.fronts {
+		if t.replaces() && gce.Manages(f.Ingress) {
+			return f, true
+		}
+	}
+	return front{}, false
+}
+
+// isServed reports whether clients are presented the Secret's certificate.
+func isServed(o outcome, judged []judgment, ifInDoubt bool) bool {
+	return len(o.fronts)+len(o.hooks) > 0 ||
+		slices.ContainsFunc(judged, func(j judgment) bool { return len(j.Endpoints) > 0 || ifInDoubt && j.inDoubt })
+}
+
+func unusable(secret store.Secret) string {
+	if secret.Leaf() == nil {
 		return ""
 	}
-	return strings.Join(bundle.Unusable(t.after.Leaf()), ", and ")
+	return strings.Join(bundle.Unusable(secret.Leaf()), ", and ")
 }
 
-func wasUsable(t *target) bool {
-	return t.before.Leaf() != nil && len(bundle.Unusable(t.before.Leaf())) == 0
-}
+func isUsable(secret store.Secret) bool { return secret.Leaf() != nil && unusable(secret) == "" }
 
-func (p *plan) guardGoogle(t *target) error {
-	for _, f := range t.fronts {
-		if !t.replaces() || !gce.Manages(f.Ingress) {
-			continue
-		}
-		doubt, err := gce.Accepts(t.after.Chain)
-		if err != nil {
-			return problem.Refusef("Google Cloud rejects %w, which would stop every certificate of %s from being renewed", err, f)
-		}
-		if doubt != "" {
-			p.warnf("%s", doubt)
-		}
-	}
-	return nil
-}
-
-func (t *target) lostHosts() (lost []string) {
-	if !t.replaces() || t.before.Leaf() == nil {
+// lostHosts returns what clients need of the old certificate, and the new one does not cover.
+func lostHosts(t target, isServed bool) (lost []string) {
+	old := t.before.Leaf()
+	if !t.replaces() || old == nil {
 		return nil
 	}
 	note := func(host string, user fmt.Stringer) {
-		if consumer.Covers(allNames(t.before.Leaf()), host) && !t.covers(host) {
+		if consumer.Covers(allNames(old), host) && !t.covers(host) {
 			lost = append(lost, fmt.Sprintf("%s (%s)", host, user))
 		}
 	}
 	for _, h := range t.hooks {
 		note(h.Host, h)
 	}
-	for _, f := range t.fronts {
-		for _, host := range f.Hosts(dnsNames(t.before.Leaf())) {
-			if f.IsDeclared() {
-				note(host, f)
-			}
+	names, declared := dnsNames(old), filter(t.fronts, front.IsDeclared)
+	for _, f := range declared {
+		for _, host := range f.Hosts(names) {
+			note(host, f)
 		}
 	}
-	if len(lost) == 0 && t.isServed {
-		return t.lostOwnHosts()
-	}
-	return lost
-}
-
-// lostOwnHosts is for servers that declare no host. Their clients need the names of their
-// Services, and at least one of the old certificate's.
-func (t *target) lostOwnHosts() []string {
-	if !t.replaces() || t.before.Leaf() == nil {
-		return nil
-	}
-	names := dnsNames(t.before.Leaf())
-	if !slices.ContainsFunc(t.fronts, (*front).IsDeclared) && !slices.ContainsFunc(names, t.covers) {
+	// The clients of a server that declares no host need the names of its Services, and at
+	// least one of the old certificate's.
+	switch {
+	case len(lost) > 0 || !isServed:
+		return lost
+	case len(declared) == 0 && !slices.ContainsFunc(names, t.covers):
 		return names
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return t.covers(name) || !t.isBehindService(name) })
+	return filter(names, func(name string) bool { return !t.covers(name) && isBehindService(t, name) })
 }
 
 // isBehindService reports whether Pods that take the Secret answer for the Service's host.
-func (t *target) isBehindService(host string) bool {
+func isBehindService(t target, host string) bool {
 	return slices.ContainsFunc(t.servers, func(s workload.Server) bool { return slices.Contains(s.Hosts, host) })
-}
-
-// warnOfLosses names what the old certificate had, and clients that we cannot see may need.
-func (p *plan) warnOfLosses(t *target) {
-	if !t.replaces() || t.before.Leaf() == nil {
-		return
-	}
-	old, renewed := describe(t.before.Chain), describe(t.after.Chain)
-	names := slices.DeleteFunc(old.Names, t.covers)
-	if !slices.ContainsFunc(t.fronts, func(f *front) bool { return f.isOnlyAddress }) && len(t.servers) == 0 {
-		// Consumers have said which DNS names they need.
-		names = without(names, dnsNames(t.before.Leaf()))
-	}
-	if lost := slices.Concat(without(old.Usages, renewed.Usages), names, without(old.URIs, renewed.URIs)); len(lost) > 0 {
-		p.warnf("the new certificate lacks %s, which the old one has", abridged(lost))
-	}
-}
-
-// leaveOtherKeys names the keys of the Secret from which a server or a client may load an old certificate.
-func (p *plan) leaveOtherKeys(t *target) {
-	secret, leaf, old := t.after, t.after.Leaf(), t.before.Leaf()
-	if leaf == nil {
-		return
-	}
-	holdsOld := func(certificates []*x509.Certificate) bool {
-		return !slices.ContainsFunc(certificates, leaf.Equal) &&
-			slices.ContainsFunc(certificates, func(c *x509.Certificate) bool { return c.Equal(old) || precedes(c, leaf) })
-	}
-	where := " in Secret " + secret.Ref().String()
-	if holdsOld(secret.Authorities) && !vouchesForItself(secret) {
-		p.leave(holdsOldFormat, store.CAKey+where)
-	}
-	for _, key := range slices.Sorted(maps.Keys(secret.Others)) {
-		if holdsOld(secret.Others[key]) {
-			p.leave(holdsOldFormat, key+where)
-		} else if len(secret.Others[key]) == 0 && old != nil && !old.Equal(leaf) {
-			p.leave("%s is a keystore that this run did not renew", key+where)
-		}
-	}
-}
-
-const holdsOldFormat = "%s holds an old certificate; replace or remove it"
-
-// vouchesForItself reports whether the Secret's ca.crt verifies its chain.
-func vouchesForItself(secret store.Secret) bool {
-	return slices.ContainsFunc(secret.Chain, func(link *x509.Certificate) bool { return bundle.IssuedBy(secret.Authorities, link) })
-}
-
-// warnOfCAKeys is for clients that take their root from the same Secret.
-func (p *plan) warnOfCAKeys() {
-	var secrets []string
-	for _, t := range p.targets {
-		if t.replaces() && vouchesForItself(t.before) && !vouchesForItself(t.after) {
-			secrets = append(secrets, t.after.Ref().String())
-		}
-	}
-	p.warnOfEach("ca.crt in Secret %s verifies the old certificate but not the new one; clients that trust it will fail until you add the new root", secrets)
 }

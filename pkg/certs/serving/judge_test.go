@@ -9,8 +9,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
-func TestJudge(t *testing.T) {
-	type chain = []*x509.Certificate
+func TestJudgeChain(t *testing.T) {
 	root := testcert.NewCA("root")
 	issuer := root.Issue("issuer", testcert.AsCA)
 	issue := func(host string, age time.Duration) *x509.Certificate {
@@ -41,7 +40,7 @@ func TestJudge(t *testing.T) {
 		{"nothing stored", chain{leaf, ca}, nil, nil, Other},
 		{"a fallback", chain{testcert.SelfSigned("TRAEFIK DEFAULT CERT").Cert}, chain{leaf, ca}, nil, Default},
 	} {
-		if got, _ := judge(c.served, c.stored, c.previous, time.Now()); got != c.want {
+		if got, _ := judgeChain(c.served, c.stored, c.previous, time.Now()); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
 	}

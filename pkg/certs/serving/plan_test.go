@@ -1,6 +1,11 @@
 package serving
 
 import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -13,19 +18,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/webhook"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/test/testcert"
 )
 
 const day = 24 * time.Hour
 
 var (
-	testRoot = testcert.NewCA("root", testcert.Valid(-400*day, 400*day))
-	aged     = testcert.Valid(-60*day, 30*day)
+	testRoot       = testcert.NewCA("root", testcert.Valid(-400*day, 400*day))
+	aged           = testcert.Valid(-60*day, 30*day)
+	anotherKeyType = testcert.WithKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
 )
 
 func issued(options ...testcert.Option) *testcert.Pair {
@@ -40,14 +45,23 @@ func stored(name string, pair *testcert.Pair, more map[string][]byte) store.Secr
 	return store.Parse(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, ResourceVersion: "1"}, Type: corev1.SecretTypeTLS, Data: data})
 }
 
-func planOf(t *testing.T, named store.Secret, renewed *testcert.Pair) *plan {
+func renewing(pair *testcert.Pair) (in input) {
+	in.Certificates, in.Keys, in.roots = chain{pair.Cert}, []crypto.Signer{pair.Key}, chain{testRoot.Cert}
+	return in
+}
+
+// planOf plans to store renewed in the first Secret of the inventory.
+func planOf(t *testing.T, o Options, renewed input, inv inventory) plan {
 	t.Helper()
-	p := &plan{started: time.Now()}
-	if err := p.replace(named, bundle.Bundle{Chain: []*x509.Certificate{renewed.Cert}, Key: renewed.Key}, nil); err != nil {
+	o.Secret, o.Files, inv.now = inv.secrets[0].Ref(), []File{{}}, time.Now()
+	p, err := newPlan(o, renewed, inv)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return p
 }
+
+func holding(secrets ...store.Secret) inventory { return inventory{secrets: secrets} }
 
 func TestOtherKeysWithAnOldCertificate(t *testing.T) {
 	old, renewed := issued(aged), issued()
@@ -75,11 +89,8 @@ func TestOtherKeysWithAnOldCertificate(t *testing.T) {
 		{"ca.crt", selfSigned.CertPEM(), renewed, true},
 		{"ca.crt", slices.Concat(selfSigned.CertPEM(), testRoot.CertPEM()), selfSigned, false},
 	} {
-		p := planOf(t, stored("web", c.before, map[string][]byte{c.key: c.value}), renewed)
-		if err := p.guard(Options{}); err != nil {
-			t.Fatal(err)
-		}
-		if got := fmt.Sprint(p.report().Unverified); strings.Contains(got, c.key) != c.named {
+		p := planOf(t, Options{}, renewing(renewed), holding(stored("web", c.before, map[string][]byte{c.key: c.value})))
+		if got := fmt.Sprint(verdict(begin(p)).Unverified); strings.Contains(got, c.key) != c.named {
 			t.Errorf("%s, already renewed %t: %s", c.key, c.before == renewed, got)
 		}
 	}
@@ -102,36 +113,63 @@ func TestChooseCopies(t *testing.T) {
 		want, warns   string
 	}{
 		{"a renewal", old, renewed, nil, "done exact", "ns/ancient has a still older"},
-		{"renewed already", renewed, renewed, nil, "done exact? ancient?", "ns/near, ns/forged has an older"},
-		{"a rollback", renewed, old, []types.NamespacedName{{Namespace: "ns", Name: "exact"}}, "exact", "ns/done is not in the backup"},
+		{"renewed already", renewed, renewed, nil, "done exact? ancient?", "ns/forged, ns/near has an older"},
+		{"a rollback", renewed, old, []types.NamespacedName{web, {Namespace: "ns", Name: "exact"}}, "exact", "ns/done is not in the backup"},
 	} {
-		p := planOf(t, stored("web", c.before, nil), c.after)
-		var got []string
-		for _, found := range p.chooseCopies(all, Options{}, &input{roots: []*x509.Certificate{testRoot.Cert}, restores: c.restores}, c.after.Cert) {
-			got = append(got, found.Name+map[kinship]string{olderCopy: "?"}[found.kinship])
-		}
-		if strings.Join(got, " ") != c.want || !strings.Contains(fmt.Sprint(p.warnings), c.warns) {
-			t.Errorf("%s: got %q, want %q; warnings %q", c.name, got, c.want, p.warnings)
+		in := renewing(c.after)
+		in.restores = c.restores
+		p := planOf(t, Options{UpdateCopies: true}, in, holding(append([]store.Secret{stored("web", c.before, nil)}, all...)...))
+		got := collect(p.targets[1:], func(t target) string { return t.after.Name + unless(!t.isOlderCopy, "?") })
+		if warnings := verdict(begin(p)).Warnings; strings.Join(got, " ") != c.want || !strings.Contains(fmt.Sprint(warnings), c.warns) {
+			t.Errorf("%s: got %q, want %q; warnings %q", c.name, got, c.want, warnings)
 		}
 	}
 }
 
 func TestAnExpiredCertificateIsStillItsWebhooks(t *testing.T) {
-	p := planOf(t, stored("web", issued(testcert.Valid(-9*day, -day)), nil), testcert.SelfSigned("web", testcert.Hosts("web.test")))
-	h := &webhook.Hook{Host: "web.test", Address: "web.test:443", Bundle: testRoot.CertPEM()}
-	if got := p.linkOf(p.targets[0], h); got != linked {
-		t.Fatalf("the link is %d", got)
-	}
-	p.targets[0].hooks = []*hook{{Hook: h}}
-	if err := p.guard(Options{}); !problem.IsRefusal(err) || !strings.Contains(fmt.Sprint(problem.Hints(err)), "--update-ca-bundles") {
+	inv := holding(stored("web", issued(testcert.Valid(-9*day, -day)), nil))
+	inv.hooks = []*webhook.Hook{{Host: "web.test", Address: "web.test:443", Bundle: testRoot.CertPEM()}}
+	in := renewing(testcert.SelfSigned("web", testcert.Hosts("web.test")))
+	in.roots = nil
+	err := guard(begin(planOf(t, Options{}, in, inv)))
+	if !problem.IsRefusal(err) || !strings.Contains(fmt.Sprint(problem.Hints(err)), "--update-ca-bundles") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAURLThatPresentsTheCertificateIsLinkedWithoutItsHost(t *testing.T) {
+	pair, h := issued(), &webhook.Hook{Host: "hook.test", Address: "hook.test:443", Bundle: testRoot.CertPEM()}
+	secret := stored("web", pair, nil)
+	if !mayServeURL(secret, h, time.Now()) || mayServeURL(stored("web", testcert.SelfSigned("a"), nil), h, time.Now()) {
+		t.Error("exactly the Secret that the bundle trusts is worth a handshake")
+	}
+	for _, shown := range []*x509.Certificate{pair.Cert, issued().Cert, nil} {
+		inv := inventory{now: time.Now(), atURL: map[string]*x509.Certificate{h.Address: shown}}
+		if got, _ := linkOf(target{before: secret, after: secret}, h, inv); got != (shown == pair.Cert) {
+			t.Errorf("linked is %t", got)
+		}
+	}
+}
+
+func TestWarnsOfAnotherTypeOfKey(t *testing.T) {
+	p384, _ := ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
+	for want, renewed := range map[string]*testcert.Pair{
+		"from ECDSA P-256 to Ed25519":     issued(anotherKeyType),
+		"from ECDSA P-256 to ECDSA P-384": issued(testcert.WithKey(p384)),
+		"[]":                              issued(),
+	} {
+		p := planOf(t, Options{}, renewing(renewed), holding(stored("web", issued(aged), nil)))
+		if got := fmt.Sprint(verdict(begin(p)).Warnings); !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
 	}
 }
 
 func TestIsIssuing(t *testing.T) {
 	old, renewed, missing := stored("web", issued(aged), nil), stored("web", issued(), nil), store.New(types.NamespacedName{Name: "web"})
 	temporary := stored("web", testcert.NewCA("cert-manager.local").Issue("web"), nil)
-	idle, pending, failed := store.Issuance{Name: "c"}, store.Issuance{Name: "c", Pending: true}, store.Issuance{Name: "c", Failure: "denied"}
+	in := func(phase store.Phase) store.Issuance { return store.Issuance{Certificate: "c", Phase: phase} }
+	idle, pending, failed := in(store.Idle), in(store.Issuing), in(store.Failed)
 	for i, c := range []struct {
 		issuance store.Issuance
 		now      store.Secret
@@ -161,10 +199,9 @@ func TestBadOptionsAreFailuresAndNotRefusals(t *testing.T) {
 }
 
 func TestReloadersAnnotationProvesNothing(t *testing.T) {
-	p := planOf(t, stored("web", issued(aged), nil), issued())
-	p.targets[0].workloads = []workload.Workload{{Kind: "Deployment", Object: types.NamespacedName{Namespace: "ns", Name: "app"}, Uses: []workload.Use{workload.Env}, Reloader: true}}
-	p.leaveUnseen()
-	if got := p.report().Unverified; !slices.Contains(got, "Deployment ns/app may hold the old certificate until it is restarted") {
+	inv := holding(stored("web", issued(aged), nil))
+	inv.workloads = map[types.NamespacedName][]workload.Workload{web: {{Ref: app, Uses: []workload.Use{workload.Env}, Reloader: true}}}
+	if got := verdict(seen(begin(planOf(t, Options{}, renewing(issued()), inv)), time.Now())).Unverified; !slices.Contains(got, "Deployment ns/app may hold the old certificate until it is restarted") {
 		t.Errorf("unverified: %q", got)
 	}
 }

@@ -2,12 +2,15 @@ package serving
 
 import (
 	"crypto/x509"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
 )
 
 // Report is the result of Sync or Check.
@@ -23,14 +26,63 @@ type Report struct {
 	Unverified []string `json:"unverified"`
 	// Backup is the file that holds what was replaced.
 	Backup string `json:"backup,omitempty"`
+	// Findings are all that is wrong, unchecked or worth a warning, each with its cause and advice.
+	Findings []Finding `json:"findings"`
 }
 
 // OK reports whether no Secret has a problem, and every consumer that was probed is current.
 func (r Report) OK() bool {
-	return !slices.ContainsFunc(r.Secrets, func(s Secret) bool {
-		return len(s.Problems) > 0 ||
-			slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return c.State != Current && c.State != Unchecked })
-	})
+	return !slices.ContainsFunc(r.Secrets, func(s Secret) bool { return !s.OK() })
+}
+
+// OK is Report.OK for one Secret.
+func (s Secret) OK() bool {
+	return len(s.Problems) == 0 && !slices.ContainsFunc(s.Consumers, func(c Consumer) bool { return c.State.Fails() })
+}
+
+// Err returns the refusal that ends a run which is not OK, with the first few pieces of advice.
+func (r Report) Err() error {
+	problems := filter(r.Findings, func(f Finding) bool { return f.Severity == Problem })
+	if len(problems) == 0 {
+		return nil
+	}
+	first := problems[max(0, slices.IndexFunc(problems, func(f Finding) bool { return f.Cause == BrokeEndpoint }))]
+	refusal := problem.Refusef("Secret %s has a problem: %s", first.Secret, first.Text)
+	if tally := r.Tally(); tally.Failing > 0 && first.Cause != BrokeEndpoint {
+		refusal = problem.Refusef("the stored certificate is not served for %d of %s", tally.Failing, tally)
+	}
+	advice := collect(problems, func(f Finding) problem.Advice { return f.Advice })
+	advice = problem.Distinct(slices.DeleteFunc(advice, problem.Advice.IsZero))
+	return refusal.With(advice[:min(len(advice), 6)]...)
+}
+
+// Tally counts a report's consumers, and those among them that fail.
+type Tally struct{ Hosts, Pods, Failing int }
+
+// Tally counts the consumers of every Secret.
+func (r Report) Tally() (tally Tally) {
+	for _, s := range r.Secrets {
+		pods := len(filter(s.Consumers, func(c Consumer) bool { return c.Kind == KindPod }))
+		tally.Pods, tally.Hosts = tally.Pods+pods, tally.Hosts+len(s.Consumers)-pods
+		tally.Failing += len(filter(s.Consumers, func(c Consumer) bool { return c.State.Fails() }))
+	}
+	return tally
+}
+
+func (t Tally) String() string {
+	count := func(n int, noun string) string {
+		if n != 1 {
+			noun += "s"
+		}
+		return fmt.Sprint(n, " ", noun)
+	}
+	switch {
+	case t.Pods == 0:
+		return count(t.Hosts, "host")
+	case t.Hosts == 0:
+		return count(t.Pods, "Pod")
+	}
+	return count(t.Hosts, "host") + " and " + count(t.Pods, "Pod")
 }
 
 // Secret is one Secret and everything that uses it.
@@ -39,6 +91,10 @@ type Secret struct {
 	Name      string `json:"name"`
 	Changed   bool   `json:"changed"`
 	Created   bool   `json:"created"`
+	// RolledBack is set if the run put Certificate back, because Previous broke an endpoint.
+	RolledBack bool `json:"rolledBack,omitempty"`
+	// WrittenAt is the latest time at which Certificate can have been stored, if the Secret tells.
+	WrittenAt time.Time `json:"writtenAt,omitzero"`
 	// MirroredBy names the controller that is left to renew this copy.
 	MirroredBy string `json:"mirroredBy,omitempty"`
 	// Certificate is the one to be served, and Previous the one that it replaces.
@@ -81,8 +137,10 @@ type Certificate struct {
 	URIs   []string `json:"uris"`
 }
 
-// Consumer is one host of an object such as an Ingress, or a Pod. One of the kind
-// "Address" stands for Options.Addresses.
+// The kinds of Consumer that are no object with hosts. KindAddress stands for Options.Addresses.
+const KindPod, KindAddress = "Pod", "Address"
+
+// Consumer is one host of an object such as an Ingress, or a Pod.
 type Consumer struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
@@ -108,6 +166,11 @@ type Endpoint struct {
 	// HeldBy are the other Secrets, as NAMESPACE/NAME, that hold a wrongly served certificate.
 	HeldBy []string `json:"heldBy"`
 	Reason string   `json:"reason,omitempty"`
+	// Fault says why no certificate was shown: "no-connection", "no-answer", "not-tls", "closed",
+	// "refused" or "forbidden".
+	Fault probe.Fault `json:"fault,omitempty"`
+	// StaleSeconds is the time since Secret.WrittenAt, for an endpoint that is Stale.
+	StaleSeconds int64 `json:"staleSeconds,omitempty"`
 }
 
 // State compares what is served with what is stored.
@@ -128,15 +191,18 @@ const (
 	Unreachable State = "unreachable"
 )
 
+// Fails reports whether the endpoint was probed, and does not serve the certificate.
+func (s State) Fails() bool { return s != Current && s != Unchecked }
+
 // Workload holds the certificate or its key in its Pods.
 type Workload struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Uses are among "env", "subPath" and "volume".
-	Uses   []string `json:"uses"`
-	Action Action   `json:"action"`
-	Reason string   `json:"reason"`
+	// Uses are among "api", "env", "subPath" and "volume".
+	Uses   []workload.Use `json:"uses"`
+	Action Action         `json:"action"`
+	Reason string         `json:"reason"`
 	// RolledOut says whether its Pods were replaced, if the run waited for that.
 	RolledOut *bool `json:"rolledOut,omitempty"`
 }
@@ -159,39 +225,9 @@ func describe(chain []*x509.Certificate) *Certificate {
 	}
 	leaf := chain[0]
 	return &Certificate{
-		Subject: bundle.Name(leaf.Subject), Names: allNames(leaf), Issuer: bundle.Name(leaf.Issuer), Serial: bundle.Serial(leaf),
-		NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, Key: material.DescribeKey(leaf.PublicKey),
-		Fingerprint: material.Fingerprint(leaf), Intermediates: len(chain) - 1, Usages: bundle.Usages(leaf), URIs: uris(leaf),
+		Subject: bundle.Name(leaf.Subject), Names: allNames(leaf), Issuer: bundle.Name(leaf.Issuer),
+		Serial: bundle.Serial(leaf), NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter,
+		Key: material.DescribeKey(leaf.PublicKey), Fingerprint: material.Fingerprint(leaf),
+		Intermediates: len(chain) - 1, Usages: bundle.Usages(leaf), URIs: texts(leaf.URIs),
 	}
-}
-
-func allNames(leaf *x509.Certificate) []string {
-	names := append([]string{}, dnsNames(leaf)...)
-	for _, ip := range leaf.IPAddresses {
-		names = append(names, ip.String())
-	}
-	return names
-}
-
-func uris(leaf *x509.Certificate) []string {
-	names := []string{}
-	for _, uri := range leaf.URIs {
-		names = append(names, uri.String())
-	}
-	return names
-}
-
-// dnsNames falls back on a common name that looks like a host, as load balancers do.
-func dnsNames(leaf *x509.Certificate) []string {
-	if leaf == nil {
-		return nil
-	}
-	names := slices.Clone(leaf.DNSNames)
-	if name := leaf.Subject.CommonName; len(names) == 0 && strings.Contains(name, ".") && !strings.Contains(name, " ") {
-		names = []string{name}
-	}
-	for i, name := range names {
-		names[i] = strings.ToLower(name)
-	}
-	return names
 }

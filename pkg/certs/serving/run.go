@@ -1,81 +1,244 @@
 package serving
 
 import (
+	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
 )
 
-// run is what Sync and Check share. It observes and acts, and leaves decisions to its plan.
-type run struct {
-	plan
+// Sync stores a certificate, has it programmed, and waits until it is served. A consumer
+// that never serves it is no error: see Report.OK and Report.Verified. With an error, the
+// report has Secrets only if writing had begun, and then tells how far it got.
+func Sync(ctx context.Context, config *rest.Config, o Options) (Report, error) {
+	s, err := connect(ctx, config, o)
+	if err != nil {
+		return Report{}, err
+	}
+	var earlier chain
+	for {
+		f, err := s.prepare(ctx, earlier)
+		if err != nil {
+			return Report{}, err
+		}
+		if earlier != nil {
+			f.add(Warning, OtherWriter, "Secret %s got another certificate during the wait; that one is proven instead",
+				s.Secret)
+		}
+		f, err = s.carryOut(ctx, f)
+		// What we did not store ourselves, we follow.
+		follows := f.outcomes[0].overwritten && !o.hasInput() && f.backup == ""
+		if err != nil || !follows || passed(s.deadline) && earlier != nil {
+			return s.tell(f, nil), err
+		}
+		earlier = f.outcomes[0].after.Chain
+	}
+}
+
+// Check writes nothing. It inspects what is stored, and probes each endpoint without waiting.
+// What it finds is no error: see Report.OK, Report.Verified and Report.Findings.
+func Check(ctx context.Context, config *rest.Config, o CheckOptions) (Report, error) {
+	o.check = true
+	s, err := connect(ctx, config, o)
+	if err != nil {
+		return Report{}, err
+	}
+	f, err := s.prepare(ctx, nil)
+	if err != nil {
+		return Report{}, err
+	}
+	for _, stage := range []func(Report){o.Observer.Stored, o.Observer.Programmed} {
+		if stage != nil {
+			stage(verdict(f))
+		}
+	}
+	if !o.SkipProbe {
+		f = s.look(ctx, f, auditStreak(f))
+		f.outcomes = atOnce(f.outcomes, func(o outcome) outcome { return s.reload(ctx, o, true) })
+	}
+	if ctx.Err() != nil {
+		f.add(Gap, Unprobed, "the check was interrupted")
+	}
+	return s.tell(f, nil), ctx.Err()
+}
+
+// session has the clients and the clock of a run.
+type session struct {
+	Options
+	input   input
 	clients *kube.Clients
 	catalog kube.Catalog
-	// startedHere is plan.started by our own clock.
-	startedHere time.Time
-	storedAt    time.Time
-	finder      *consumer.Finder
-	prober      *probe.Prober
-	// forwards bounds the port-forwards that are open at once.
-	forwards  chan struct{}
-	skipProbe bool
-	observer  Observer
-
-	listing sync.Once
-	visible []store.Secret
+	finder  *consumer.Finder
+	prober  *probe.Prober
+	// started is by the API server's clock, and skew is how far that is ahead of ours.
+	started time.Time
+	skew    time.Duration
+	// deadline is shared by all waits. It is zero before the first, and for a wait without limit.
+	deadline time.Time
+	// visible lists the cluster's Secrets once, and only if a run comes to need them.
+	visible func() []store.Secret
+	warned  sets.Set[string]
 }
 
-// start connects, and checks every permission that a run cannot do without. An empty namespace means all.
-func start(ctx context.Context, config *rest.Config, namespace string, observer Observer, needs ...kube.Permission) (*run, error) {
-	clients, err := kube.New(config)
-	if err != nil {
+// connect reads the input, and checks every permission that observing cannot do without.
+func connect(ctx context.Context, config *rest.Config, o Options) (_ *session, err error) {
+	if !o.isAudit() {
+		o.Secret.Namespace = cmp.Or(o.Secret.Namespace, metav1.NamespaceDefault)
+		o.From.Namespace = cmp.Or(o.From.Namespace, o.Secret.Namespace)
+	}
+	s := &session{Options: o, prober: probe.New(), warned: sets.New[string]()}
+	if s.input, err = readInput(o); err != nil {
 		return nil, err
 	}
-	r := &run{clients: clients, observer: observer, prober: probe.New(), forwards: make(chan struct{}, maxForwards)}
-	r.onWarning = observer.Warning
-	r.started, err = clients.Now(ctx)
-	if err != nil {
+	if s.clients, err = kube.New(config); err != nil {
 		return nil, err
 	}
-	r.startedHere = time.Now()
-	r.catalog, err = clients.Discover(ctx)
-	if err != nil {
+	if s.started, err = s.clients.Now(ctx); err != nil {
 		return nil, err
 	}
-	r.finder, err = consumer.NewFinder(clients, r.catalog, namespace)
-	if err != nil {
+	s.skew = time.Until(s.started)
+	if s.catalog, err = s.clients.Discover(ctx); err != nil {
 		return nil, err
 	}
-	return r, clients.Require(ctx, append(needs, r.finder.Permissions()...)...)
-}
-
-func getSecret(name types.NamespacedName) kube.Permission {
-	return kube.Permission{Verb: "get", Resource: store.Resource, Namespace: name.Namespace, Name: name.Name}
-}
-
-// visibleSecrets are those of the cluster or else the namespace, as far as the user may list
-// them, as they were when first asked for.
-func (r *run) visibleSecrets(ctx context.Context) []store.Secret {
-	r.listing.Do(func() {
-		var err error
-		r.visible, err = store.List(ctx, r.clients, "", "")
-		if err != nil {
-			r.visible, _ = store.List(ctx, r.clients, r.targets[0].after.Namespace, "")
+	if s.finder, err = consumer.NewFinder(s.clients, s.catalog, o.scope()); err != nil {
+		return nil, err
+	}
+	var needs []kube.Permission
+	for _, n := range []types.NamespacedName{o.Secret, o.From} {
+		if n.Name != "" {
+			get := kube.Permission{Verb: "get", Resource: store.Resource, Namespace: n.Namespace, Name: n.Name}
+			needs = append(needs, get)
 		}
-	})
-	return r.visible
+	}
+	if o.isAudit() || o.UpdateCopies {
+		needs = append(needs, kube.Permission{Verb: "list", Resource: store.Resource, Namespace: o.scope()})
+	}
+	if !o.isAudit() {
+		needs = append(needs, workload.Permissions(o.scope())...)
+	}
+	return s, s.clients.Require(ctx, append(needs, s.finder.Permissions()...)...)
 }
 
-func (r *run) tell(observe func(Report)) {
-	if observe != nil {
-		observe(r.report())
+// now rounds up, since the server tells whole seconds and a fresh certificate must not look early.
+func (s *session) now() time.Time { return time.Now().Add(s.skew + time.Second) }
+
+// prepare returns a plan that may be carried out. It changes nothing.
+func (s *session) prepare(ctx context.Context, earlier chain) (facts, error) {
+	inv, err := s.observe(ctx, earlier)
+	if err != nil {
+		return facts{}, err
 	}
+	p, err := newPlan(s.Options, s.input, inv)
+	if err != nil || s.check {
+		return begin(p), err
+	}
+	f := begin(p)
+	before := f
+	if needsBaseline(p) {
+		before = s.look(ctx, f, 1)
+		f = withBaseline(f, before)
+	}
+	if err := cmp.Or(ctx.Err(), guard(before)); err != nil {
+		return f, err
+	}
+	if err := checkBackup(p); err != nil {
+		return f, err
+	}
+	if err := s.clients.Require(ctx, writePermissions(p)...); err != nil {
+		return f, err
+	}
+	return f, confirmCopies(p, s.tell(f, nil))
+}
+
+func (s *session) carryOut(ctx context.Context, f facts) (_ facts, err error) {
+	if f.backup, err = writeBackup(f.plan, s.input.recipients); err != nil {
+		return f, err
+	}
+	if f, err = s.store(ctx, f); err != nil {
+		return f, err
+	}
+	s.tell(f, s.Observer.Stored)
+	if f, err = s.program(ctx, f); err != nil {
+		return f, problem.Failf("%w", err).Hintf("the certificate is stored; run the same command again to finish")
+	}
+	s.tell(f, s.Observer.Programmed)
+	if !s.waits() {
+		return f, nil
+	}
+	if f = s.watch(ctx, f); ctx.Err() == nil && mustRollBack(f) {
+		f, err = s.rollBack(ctx, f)
+	}
+	if err == nil && ctx.Err() == nil {
+		f, err = s.confirm(ctx, f)
+	}
+	if err = cmp.Or(ctx.Err(), err); err != nil {
+		f.add(Gap, Unprobed, "the run for Secret %s was cut short", s.Secret)
+	}
+	return f, err
+}
+
+// tell returns the verdict so far, and gives the observer the warnings that are new.
+func (s *session) tell(f facts, stage func(Report)) Report {
+	report := verdict(f)
+	for _, w := range report.Findings {
+		if w.Severity == Warning && s.Observer.Warning != nil && !s.warned.Has(w.Text) {
+			s.warned.Insert(w.Text)
+			text := strings.TrimSuffix(w.Text+"; "+w.Advice.Text, "; ")
+			s.Observer.Warning(problem.Advise(text, w.Advice.Command))
+		}
+	}
+	if stage != nil {
+		stage(report)
+	}
+	return report
+}
+
+// await tells the observer what a wait is for, and reports whether there is time left for it.
+func (s *session) await(what string) bool {
+	if s.deadline.IsZero() && s.WaitTimeout > 0 {
+		s.deadline = time.Now().Add(s.WaitTimeout)
+	}
+	if s.Observer.Waiting != nil && what != "" {
+		s.Observer.Waiting(what)
+	}
+	return !passed(s.deadline)
+}
+
+func passed(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
+
+// pause reports false if the context ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// atOnce is collect with a goroutine for each item, which shares nothing but its result.
+func atOnce[T, R any](items []T, work func(T) R) []R {
+	if len(items) == 1 {
+		return collect(items, work)
+	}
+	results := make([]R, len(items))
+	var all sync.WaitGroup
+	for i, item := range items {
+		all.Go(func() { results[i] = work(item) })
+	}
+	all.Wait()
+	return results
 }

@@ -14,6 +14,7 @@ import (
 )
 
 func TestGatewayListenersAndListenerSets(t *testing.T) {
+	t.Parallel()
 	s, team := newSite(t), newSite(t)
 	l := issue(s.host("www"), testcert.Hosts(s.host("api"), s.host("admin")))
 	s.store("web", l)
@@ -56,6 +57,7 @@ spec:
 }
 
 func TestIstioReadsTheSecretBesideItsPods(t *testing.T) {
+	t.Parallel()
 	s, app := newSite(t), newSite(t)
 	l := issue(s.host("www"))
 	s.store("web", l, func(secret *corev1.Secret) { secret.Data["cert"], secret.Data["key"] = l.chainPEM(), l.KeyPEM() })
@@ -88,6 +90,7 @@ spec:
 }
 
 func TestOpenShiftRouteAndAWSBalancer(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", renewed)
@@ -125,6 +128,7 @@ spec:
 const envFromWeb = `envFrom: [{secretRef: {name: web}}]`
 
 func TestRestartRollsOnceForEachCertificate(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.store("web", issue(s.host("www"), ageing))
 	const volume = `{name: v, secret: {secretName: web}}`
@@ -145,10 +149,11 @@ func TestRestartRollsOnceForEachCertificate(t *testing.T) {
 
 	renewed := issue(s.host("www"))
 	s.run(s.renew(renewed)...).Exits(0, "/env (env): not restarted", "--restart")
-	// A later run cannot see what was replaced, but it sees a Pod that is older than the Secret's last change.
+	// A later run cannot see what was replaced, but it sees a Pod that is older than the certificate.
 	s.setStatus("pod/bare", "{phase: Running}")
 	time.Sleep(time.Second)
-	s.kubectl("label", "secret", "web", "written=later")
+	s.renewWeb(issue(s.host("www")))
+	s.renewWeb(renewed)
 	s.run("web").Exits(0, "/bare may hold the old certificate")
 	s.run("web", "--restart", "--dry-run").Exits(0, "restarted (dry run)")
 	wantRolls(0)

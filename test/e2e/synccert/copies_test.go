@@ -11,6 +11,7 @@ import (
 )
 
 func TestUpdateCopiesRenewsOnlyTrueCopies(t *testing.T) {
+	t.Parallel()
 	s, other := newSite(t), newSite(t)
 	host := s.host("www")
 	old, renewed := issue(host, ageing), issue(host)
@@ -30,6 +31,7 @@ func TestUpdateCopiesRenewsOnlyTrueCopies(t *testing.T) {
 }
 
 func TestUpdateCopiesGuardsEveryCopyFirst(t *testing.T) {
+	t.Parallel()
 	s, other := newSite(t), newSite(t)
 	old := issue(s.host("www"), ageing, testcert.Hosts(s.host("api")))
 	named, copied := s.store("web", old), other.store("copy", old)
@@ -43,6 +45,7 @@ func TestUpdateCopiesGuardsEveryCopyFirst(t *testing.T) {
 }
 
 func TestARerunFinishesTheCopies(t *testing.T) {
+	t.Parallel()
 	s, other := newSite(t), newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	named := s.store("web", old)
@@ -88,6 +91,7 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 }
 
 func TestAMirroredCopyIsLeftToItsController(t *testing.T) {
+	t.Parallel()
 	s, other := newSite(t), newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	source := s.store("web", old)

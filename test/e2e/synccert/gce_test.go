@@ -15,6 +15,7 @@ import (
 var gkeV2 = metav1.ObjectMeta{Finalizers: []string{finalizerV2}}
 
 func TestGCEServesARenewalThatAddsAName(t *testing.T) {
+	t.Parallel()
 	for name, finalizer := range map[string]string{"v1 names": finalizerV1, "v2 names": finalizerV2} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
@@ -43,6 +44,7 @@ func TestGCEServesARenewalThatAddsAName(t *testing.T) {
 }
 
 func TestGCEIsNudgedForASecretThatSomeoneElseRenewed(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	secret := s.store("web", old)
@@ -64,6 +66,7 @@ func TestGCEIsNudgedForASecretThatSomeoneElseRenewed(t *testing.T) {
 }
 
 func TestGCEThatNeverUpdates(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
@@ -89,6 +92,7 @@ func TestGCEThatNeverUpdates(t *testing.T) {
 }
 
 func TestGCEPreSharedCertificateMayShadow(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.store("web", issue(s.host("www")))
 	meta := *gkeV2.DeepCopy()
@@ -98,6 +102,7 @@ func TestGCEPreSharedCertificateMayShadow(t *testing.T) {
 }
 
 func TestGCERefusesAKeyThatGoogleRejects(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	before := s.store("web", issue(s.host("www")))
 	s.startBalancer(gkeV2, s.host("www"))

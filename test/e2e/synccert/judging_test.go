@@ -22,6 +22,7 @@ func with(key string, data ...[]byte) func(*corev1.Secret) {
 }
 
 func TestStoredBytesThatDoNotLoadAreRepaired(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue(s.host("www"))
 	for name, c := range map[string]struct {
@@ -41,6 +42,7 @@ func TestStoredBytesThatDoNotLoadAreRepaired(t *testing.T) {
 }
 
 func TestACertificateThatClientsRejectIsRefused(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	host := s.host("www")
 	weakKey, err := rsa.GenerateKey(rand.Reader, 1024)
@@ -61,6 +63,7 @@ func TestACertificateThatClientsRejectIsRefused(t *testing.T) {
 }
 
 func TestLossesAreShown(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old := issue(s.host("www"), ageing, testcert.Hosts("127.0.0.1"), func(p *testcert.Pair) { p.Cert.URIs = []*url.URL{{Scheme: "spiffe", Host: "a.test"}} })
 	s.store("web", old)
@@ -73,6 +76,7 @@ func TestLossesAreShown(t *testing.T) {
 }
 
 func TestTheAuditJudgesAsAClient(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	host := s.host("www")
 	under := func(life testcert.Option) func(*corev1.Secret) {
@@ -112,6 +116,7 @@ func TestTheAuditJudgesAsAClient(t *testing.T) {
 }
 
 func TestTheAuditCatchesOneStaleServerInFour(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", renewed)

@@ -68,6 +68,7 @@ func TestADefaultCertificateWithoutAnAddressIsNotVerified(t *testing.T) {
 }
 
 func TestIstiosOwnKeysAreRenewed(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old, func(secret *corev1.Secret) {
@@ -83,6 +84,7 @@ spec: {servers: [{port: {number: 443}, hosts: [%s], tls: {credentialName: web}}]
 }
 
 func TestAnIngressThatLeftGKEIsNotNudged(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue(s.host("www"))
 	s.store("web", l)
@@ -92,6 +94,7 @@ func TestAnIngressThatLeftGKEIsNotNudged(t *testing.T) {
 }
 
 func TestManyCopiesFitAScreen(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	address := s.serve(renewed.TLS(intermediate))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,11 +37,13 @@ var customResources = []struct{ group, version, kind, plural, scope string }{
 	{"traefik.io", "v1alpha1", "IngressRoute", "ingressroutes", "Namespaced"},
 	{"traefik.io", "v1alpha1", "TLSStore", "tlsstores", "Namespaced"},
 	{"cert-manager.io", "v1", "Certificate", "certificates", "Namespaced"},
+	{"cert-manager.io", "v1", "CertificateRequest", "certificaterequests", "Namespaced"},
 }
 
 var install sync.Once
 
-// site is a namespace on the shared control plane, with a domain of its own.
+// site is a namespace on the shared control plane, with a domain of its own. A test runs in
+// parallel unless it makes what every run sees, such as a webhook or a controller's Service.
 type site struct {
 	*testing.T
 	plane     *testplane.Plane
@@ -150,10 +153,11 @@ type report struct {
 	Warnings []string `json:"warnings"`
 	Verified bool     `json:"verified"`
 	Secrets  []struct {
-		Namespace string   `json:"namespace"`
-		Name      string   `json:"name"`
-		Changed   bool     `json:"changed"`
-		Problems  []string `json:"problems"`
+		Namespace string    `json:"namespace"`
+		Name      string    `json:"name"`
+		Changed   bool      `json:"changed"`
+		WrittenAt time.Time `json:"writtenAt"`
+		Problems  []string  `json:"problems"`
 		Consumers []struct {
 			Kind      string `json:"kind"`
 			Namespace string `json:"namespace"`
@@ -161,7 +165,8 @@ type report struct {
 			Host      string `json:"host"`
 			State     string `json:"state"`
 			Endpoints []struct {
-				Address string `json:"address"`
+				Address      string `json:"address"`
+				StaleSeconds int    `json:"staleSeconds"`
 			} `json:"endpoints"`
 		} `json:"consumers"`
 		Workloads []struct {

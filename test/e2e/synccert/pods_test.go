@@ -27,6 +27,7 @@ func (s site) servePlain() *net.TCPAddr {
 }
 
 func TestEveryReplicaIsProbed(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
@@ -34,7 +35,7 @@ func TestEveryReplicaIsProbed(t *testing.T) {
 	s.service(`{name: a, port: 443, targetPort: https}, {name: b, port: 80}, {name: c, port: 9000}, {name: d, port: 53, protocol: UDP}`)
 	plain, unrelated := s.servePlain(), s.serve(testcert.SelfSigned("metrics", testcert.Hosts("metrics.test")).TLS())
 	n.runPod("app", "app-1", ports{8443: s.serve(renewed.TLS(intermediate)), 80: plain, 9000: unrelated})
-	n.runPod("client", "client-1", ports{8443: plain, 80: plain, 9000: unrelated})
+	n.runPod("client", "client-1", ports{8443: plain, 80: plain, 9000: plain})
 
 	result := harness.Run(t, harness.As(t, s.plane, "kubectl-secrets-sync-cert-check"), s.args("--check", "--strict", "-o", "json")...)
 	s.wantStates(result.Exits(0, `"verified": true`, "pod/app-1:8443"), "Pod app-1 www current")
@@ -50,6 +51,7 @@ func TestEveryReplicaIsProbed(t *testing.T) {
 }
 
 func TestRestartStaleRollsOnlyWhatDoesNotReload(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
@@ -80,6 +82,7 @@ func TestRestartStaleRollsOnlyWhatDoesNotReload(t *testing.T) {
 }
 
 func TestAPodThatFallsBackAfterTheRenewalFails(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	old, renewed, fallback := issue(s.host("www"), ageing), issue(s.host("www")), testcert.SelfSigned("localhost")
@@ -91,6 +94,7 @@ func TestAPodThatFallsBackAfterTheRenewalFails(t *testing.T) {
 }
 
 func TestAPodThatCannotBeRolledGetsOtherAdvice(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	s.store("web", issue(s.host("www")))
@@ -106,6 +110,7 @@ func TestAPodThatCannotBeRolledGetsOtherAdvice(t *testing.T) {
 }
 
 func TestAddressIsProbedWithoutAConsumer(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("db"), ageing), issue(s.host("db"))
 	s.store("web", old)
@@ -129,6 +134,7 @@ func TestAddressIsProbedWithoutAConsumer(t *testing.T) {
 }
 
 func TestOnlyAServedCertificateMustBeUsable(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	old := issue(s.host("www"), ageing)
@@ -142,6 +148,7 @@ func TestOnlyAServedCertificateMustBeUsable(t *testing.T) {
 }
 
 func TestAnotherKeyWithTheOldCertificate(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old, func(secret *corev1.Secret) {
@@ -153,6 +160,7 @@ func TestAnotherKeyWithTheOldCertificate(t *testing.T) {
 }
 
 func TestAPodKeepsTheNamesThatItsClientsNeed(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	service := "app." + s.namespace + ".svc"
 	old := issue(s.host("api"), ageing, testcert.Hosts(service, s.host("spare")))
@@ -167,6 +175,7 @@ func TestAPodKeepsTheNamesThatItsClientsNeed(t *testing.T) {
 }
 
 func TestALaterRunTellsAnOlderPodFromANewer(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	n := s.startNode()
 	s.store("web", issue(s.host("www"), testcert.Valid(-day, 60*day)))

@@ -7,6 +7,7 @@ import (
 )
 
 func TestTheRolesAreEnough(t *testing.T) {
+	t.Parallel()
 	t.Run("as shipped", func(t *testing.T) { testRoles(t, "kubectl-secrets-", "Verified.") })
 	t.Run("of the first release", func(t *testing.T) { testRoles(t, "first-release-", "Not verified: there may be more consumers") })
 }
@@ -38,6 +39,7 @@ func testRoles(t *testing.T, prefix, lastLine string) {
 }
 
 func TestARoleBindingIsEnoughForOneNamespace(t *testing.T) {
+	t.Parallel()
 	s, edge := newSite(t), newSite(t)
 	s.store("web", issue(s.host("www"), ageing))
 	user := "--as=" + s.namespace

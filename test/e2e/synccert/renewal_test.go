@@ -55,6 +55,7 @@ func (s site) runUntil(text string, args ...string) func(os.Signal) (int, string
 }
 
 func TestWaitsWhileCertManagerIsIssuing(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
@@ -78,6 +79,7 @@ func TestWaitsWhileCertManagerIsIssuing(t *testing.T) {
 }
 
 func TestWaitsForADeletedSecretAndForTheSourceOfACopy(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed, next := issue(s.host("www"), ageing), issue(s.host("www")), issue(s.host("www"))
 	s.store("copy", old)
@@ -98,6 +100,7 @@ func TestWaitsForADeletedSecretAndForTheSourceOfACopy(t *testing.T) {
 }
 
 func TestFollowsASecretThatChangesDuringTheWait(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
@@ -117,6 +120,7 @@ func TestFollowsASecretThatChangesDuringTheWait(t *testing.T) {
 }
 
 func TestAnInterruptEndsAReadAndAWait(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.store("web", issue(s.host("www")))
 	s.expose("shop", "web", s.host("www"))
@@ -136,6 +140,7 @@ func TestAnInterruptEndsAReadAndAWait(t *testing.T) {
 }
 
 func TestOlderCopiesGetTheKeyOnlyWithConsent(t *testing.T) {
+	t.Parallel()
 	s, other := newSite(t), newSite(t)
 	host := s.host("www")
 	renewed, lookalike := issue(host), testcert.NewCA(intermediate.Cert.Subject.CommonName)
@@ -161,6 +166,7 @@ func TestOlderCopiesGetTheKeyOnlyWithConsent(t *testing.T) {
 }
 
 func TestAdviceIsSafeAndWorksAsPasted(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	host := s.host("www")
 	old, renewed := issue(host, testcert.Valid(-60*day, 900*day)), issue(host)
@@ -175,6 +181,7 @@ func TestAdviceIsSafeAndWorksAsPasted(t *testing.T) {
 }
 
 func TestARollbackIsOneCommand(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
@@ -209,6 +216,7 @@ func TestARollbackIsOneCommand(t *testing.T) {
 }
 
 func TestThePrintedRollbackWorksAndChangesOnlyWhatWasReplaced(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	// The renewal comes from another Secret, is under another root, and adds a host.
 	old, renewed := testcert.NewCA("Old Root").Issue("old", testcert.Hosts(s.host("www")), ageing), issue(s.host("www"), testcert.Hosts(s.host("api")))

@@ -24,6 +24,7 @@ import (
 var errNotYet = errors.New("it has not happened")
 
 func TestAuditTellsEveryState(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	host := s.host("www")
 	stored, foreign := issue(host), issue(s.host("blog"))
@@ -63,6 +64,7 @@ func TestAuditTellsEveryState(t *testing.T) {
 
 // It has a control plane of its own, as the shared one keeps the addresses of tests that have ended.
 func TestAClusterWithoutCustomResources(t *testing.T) {
+	t.Parallel()
 	plane := harness.Plane(t, testplane.Options{})
 	a, b := site{t, plane, harness.Namespace(t, plane)}, site{t, plane, harness.Namespace(t, plane)}
 	l := issue(a.host("www"))
@@ -78,6 +80,7 @@ func TestAClusterWithoutCustomResources(t *testing.T) {
 }
 
 func TestOneStaleServerAmongSeveralIsNotProven(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", renewed)
@@ -93,6 +96,7 @@ func TestOneStaleServerAmongSeveralIsNotProven(t *testing.T) {
 }
 
 func TestWaitsForAnAddressAndCanBeInterrupted(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue("*." + s.namespace + ".test")
 	s.store("web", l)
@@ -129,6 +133,7 @@ func withRSAKey(t *testing.T) testcert.Option {
 }
 
 func TestAHostWithAnRSAAndAnECDSACertificate(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	modern, legacy := issue(s.host("www")), issue(s.host("www"), withRSAKey(t))
 	s.store("ecdsa", modern)
@@ -142,6 +147,7 @@ func TestAHostWithAnRSAAndAnECDSACertificate(t *testing.T) {
 }
 
 func TestTextFromAServerCannotSteerTheTerminal(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.store("web", issue(s.host("www")))
 	s.expose("shop", "web", s.host("www"), s.serve(testcert.SelfSigned("a\x1b[2J\nb").TLS()))
@@ -149,6 +155,7 @@ func TestTextFromAServerCannotSteerTheTerminal(t *testing.T) {
 }
 
 func TestAStaleServerWithAnotherTypeOfKeyIsNoTwin(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
 	s.store("web", renewed)

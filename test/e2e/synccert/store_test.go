@@ -19,6 +19,7 @@ import (
 )
 
 func TestEveryInputFormStoresTheSameBytes(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue(s.host("www"))
 	s.store("source", l, func(secret *corev1.Secret) { secret.Data["ca.crt"] = root.CertPEM() })
@@ -53,6 +54,7 @@ func TestEveryInputFormStoresTheSameBytes(t *testing.T) {
 }
 
 func TestUpdateKeepsTheRestAndPrintsNoKey(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	before := s.store("web", old, func(secret *corev1.Secret) {
@@ -74,7 +76,17 @@ func TestUpdateKeepsTheRestAndPrintsNoKey(t *testing.T) {
 	s.wantStored("web", sameKey)
 }
 
+func TestAnExpiredCertificateIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	renewed := issue(s.host("www"))
+	s.store("web", issue(s.host("www"), testcert.Valid(-9*day, -day)))
+	s.run(s.renew(renewed, "-o", "json")...).Exits(0, `"changed": true`).Lacks("newRoot")
+	s.wantStored("web", renewed)
+}
+
 func TestTheSameCertificatesCauseNoWrite(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue(s.host("www"))
 	before := s.store("web", l, func(secret *corev1.Secret) {
@@ -89,6 +101,7 @@ func TestTheSameCertificatesCauseNoWrite(t *testing.T) {
 }
 
 func TestAKeyInTLSCrtIsTakenOut(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	l := issue(s.host("www"))
 	s.store("web", l, func(secret *corev1.Secret) {
@@ -100,6 +113,7 @@ func TestAKeyInTLSCrtIsTakenOut(t *testing.T) {
 }
 
 func TestRefusesBadInputBeforeAnyWrite(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	host := s.host("www")
 	before := s.store("web", issue(host, ageing, testcert.Hosts(s.host("api"), s.host("unused"))))
@@ -149,6 +163,7 @@ func annotated(key, value string) func(*corev1.Secret) {
 func immutable(secret *corev1.Secret) { secret.Immutable = new(true) }
 
 func TestRefusesSecretsThatAreNotOursToWrite(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.create(`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: shop}, spec: {secretName: issued}}`)
@@ -176,11 +191,21 @@ func TestRefusesSecretsThatAreNotOursToWrite(t *testing.T) {
 	s.run("issued").Exits(0, "unchanged")
 
 	// The annotation has outlived its Certificate.
-	s.store("web", old, annotated("cert-manager.io/certificate-name", "gone"))
+	kept := map[string]string{"cert-manager.io/allow-direct-injection": "true", "team": "shop"}
+	s.store("web", old, func(secret *corev1.Secret) {
+		secret.Labels, secret.Annotations = map[string]string{"controller.cert-manager.io/fao": "true"}, maps.Clone(kept)
+		for _, mark := range []string{"certificate-name", "issuer-name", "issuer-kind", "alt-names", "ip-sans", "subject-countries"} {
+			secret.Annotations["cert-manager.io/"+mark] = "gone"
+		}
+	})
 	s.run(s.renew(renewed)...).Exits(0, "updated")
+	if after := s.secret("web"); len(after.Labels) > 0 || !maps.Equal(after.Annotations, kept) {
+		t.Errorf("the Secret has the labels %v and the annotations %v", after.Labels, after.Annotations)
+	}
 }
 
 func TestUsageErrors(t *testing.T) {
+	t.Parallel()
 	for args, text := range map[string]string{
 		"":                                 "name a Secret",
 		"a b":                              "one Secret's name",

@@ -52,6 +52,7 @@ func (s site) freePort() int {
 }
 
 func TestTraefikIngress(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"), testcert.Hosts(s.host("api")))
 	s.store("web", old)
@@ -71,6 +72,7 @@ func TestTraefikIngress(t *testing.T) {
 }
 
 func TestTraefikGatewayInAnotherNamespace(t *testing.T) {
+	t.Parallel()
 	s, edge := newSite(t), newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"), testcert.Hosts(s.host("api")))
 	s.store("web", old)
@@ -106,6 +108,7 @@ spec:
 
 // Of Secrets for the same names, Traefik serves the one whose namespace sorts first.
 func TestTraefikServesAStaleCopyInsteadOfTheRenewal(t *testing.T) {
+	t.Parallel()
 	first, s := newSite(t), newSite(t)
 	if s.namespace < first.namespace {
 		first, s = s, first

@@ -90,6 +90,8 @@ webhooks:
 	s.kubectl("patch", "mutatingwebhookconfiguration", s.namespace, "--type=json", "-p",
 		fmt.Sprintf(`[{"op":"replace","path":"/webhooks/0/clientConfig/caBundle","value":%q}]`, encoded(renewed.CertPEM(), elsewhere.CertPEM())))
 	s.run("web", "--cert", s.file(elsewhere.CertPEM(), elsewhere.KeyPEM()), "--allow-host-loss").Exits(1, "at 127.0.0.1, which the certificate does not cover")
+	// The host is lost by now, and only a handshake with the URL ties the webhook to the Secret.
+	s.run("web", "--check").Exits(1, "at 127.0.0.1, which the certificate does not cover")
 }
 
 func TestEveryKindOfCABundleGetsTheRoot(t *testing.T) {

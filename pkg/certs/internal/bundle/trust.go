@@ -35,10 +35,13 @@ type Path struct {
 	Root *x509.Certificate
 }
 
-// Review judges a stored chain, whose leaf comes first and is valid, as Assemble judges input.
+// Review judges a stored chain, whose leaf comes first, as Assemble judges input.
 func (t Trust) Review(stored []*x509.Certificate, now time.Time) (Path, error) {
 	if len(stored) > maxCertificates {
 		return Path{}, fmt.Errorf("the chain is longer than the limit of %d certificates", maxCertificates)
+	}
+	if err := CheckValidity(stored[0], now); err != nil {
+		return Path{}, err
 	}
 	_, path, err := t.complete((&Contents{Certificates: stored}).order(stored[0], now), stored, now)
 	return path, err
@@ -94,7 +97,8 @@ func (t Trust) showsGap(chain, input []*x509.Certificate) bool {
 	isStranded := func(ca *x509.Certificate) bool { return ca.IsCA && !slices.ContainsFunc(chain, ca.Equal) }
 	isLogged := func(extension pkix.Extension) bool { return extension.Id.Equal(transparencyLog) }
 	return slices.ContainsFunc(input, isStranded) || slices.ContainsFunc(t.Also, isIntermediate) ||
-		bare && (slices.ContainsFunc(t.Also, isStranded) || slices.ContainsFunc(t.Elsewhere, isIntermediate) || slices.ContainsFunc(top.Extensions, isLogged))
+		bare && (slices.ContainsFunc(t.Also, isStranded) || slices.ContainsFunc(t.Elsewhere, isIntermediate) ||
+			slices.ContainsFunc(top.Extensions, isLogged))
 }
 
 func (t Trust) roots(chain, input []*x509.Certificate) *x509.CertPool {
@@ -133,12 +137,17 @@ func rejection(chain []*x509.Certificate, cause error) error {
 func (t Trust) explainGap(chain []*x509.Certificate) error {
 	top := chain[len(chain)-1]
 	if slices.ContainsFunc(t.Only, func(ca *x509.Certificate) bool { return signed(ca, top) && !IsSelfSigned(ca) }) {
-		return problem.Refusef("the intermediate %q is missing from the chain: it is in --ca-file, which is not stored", Name(top.Issuer)).
+		return problem.Refusef("the intermediate %q is missing from the chain: it is in --ca-file, which is not stored",
+			Name(top.Issuer)).
 			Hintf("pass that file as a further --cert too")
 	}
-	return problem.Refusef("an intermediate is missing, or the root is unknown: the chain ends at %s, issued by %q", Label(top), Name(top.Issuer)).
-		Hintf("pass the full chain (fullchain.pem), or add the CA's bundle as a further --cert").
-		Hintf("if %q is a private root, name its file with --ca-file", Name(top.Issuer))
+	refusal := problem.Refusef("an intermediate is missing, or the root is unknown: the chain ends at %s, issued by %q",
+		Label(top), Name(top.Issuer)).
+		Hintf("pass the full chain (fullchain.pem), or add the CA's bundle as a further --cert")
+	if len(t.Only) > 0 {
+		return refusal.Hintf("if %q is a root, it is not among those that you named", Name(top.Issuer))
+	}
+	return refusal.Hintf("if %q is a private root, name its file with --ca-file", Name(top.Issuer))
 }
 
 // Includes reports whether every one of the links is in chain.

@@ -26,11 +26,10 @@ type job struct {
 	options                     serving.Options
 	certs                       []string
 	key, passphraseFile, caFile string
-	from, selector              string
+	from                        string
 	identities                  []string
 	wait, check, allNamespaces  bool
-	probe, strict               bool
-	minValidity                 time.Duration
+	probe, strict, rollback     bool
 }
 
 // Command is the command sync-cert.
@@ -46,6 +45,7 @@ func Command() *cli.Command {
   programmed   Find the Ingresses, Gateways, Routes, webhooks and workloads that use the
                Secret, and make GKE's load balancers sync, as they do not watch Secrets.
   served       Shake hands with every address and every Pod, until all present it.
+               If that shows that the write broke an endpoint, put the old certificate back.
 
 Exit 0 means that everything that was probed serves the certificate. If nothing was, or
 something could not be checked, the last line says "Not verified", and --strict exits 1.`,
@@ -93,35 +93,48 @@ something could not be checked, the last line says "Not verified", and --strict 
 	c.OutputFlag(cli.Everyday)
 
 	flags = c.Flags(input)
-	flags.StringVar(&f.passphraseFile, "passphrase-file", "", "`FILE` whose first line decrypts the key or the PKCS#12 file")
+	flags.StringVar(&f.passphraseFile, "passphrase-file", "",
+		"`FILE` whose first line decrypts the key or the PKCS#12 file")
 	flags.StringVar(&f.from, "from", "", "Take the certificate and key from the Secret `NAMESPACE/NAME`")
 	flags.BoolVar(&o.Create, "create", false, "Create the Secret if it does not exist")
-	flags.BoolVar(&o.AllowHostLoss, "allow-host-loss", false, "Accept a certificate that lacks a host which a consumer serves")
-	c.Flags(input, cli.Carried).StringVar(&f.caFile, "ca-file", "", "`FILE` with the private root that the chain must lead to")
+	flags.BoolVar(&o.AllowHostLoss, "allow-host-loss", false,
+		"Accept a certificate that lacks a host which a consumer serves")
+	c.Flags(input, cli.Carried).StringVar(&f.caFile, "ca-file", "",
+		"`FILE` with the private root that the chain must lead to")
 	c.Flags(input, cli.Carried, cli.ManyClusters).BoolVar(&o.AllowUnusable, "allow-unusable", false,
 		"Accept a served certificate without a SAN or serverAuth, or with an RSA key under 2048 bits")
 
 	flags = c.Flags(reach)
-	flags.BoolVar(&o.UpdateCopies, "update-copies", false, "Also renew the other Secrets that hold the old certificate and its key")
+	flags.BoolVar(&o.UpdateCopies, "update-copies", false,
+		"Also renew the other Secrets that hold the old certificate and its key")
 	flags.BoolVar(&o.UpdateCABundles, "update-ca-bundles", false,
 		"First add the new root to the caBundle of webhooks, APIServices and CRDs that would not trust it")
-	flags.BoolVar(&o.Restart, "restart", false, "Roll the workloads that hold the Secret in env or a subPath, once for each certificate")
-	flags.BoolVar(&o.RestartStale, "restart-stale", false, "Roll the workloads whose Pods go on serving the old certificate")
+	flags.BoolVar(&o.Restart, "restart", false,
+		"Roll the workloads that hold the Secret in env or a subPath, once for each certificate")
+	flags.BoolVar(&o.RestartStale, "restart-stale", false,
+		"Roll the workloads whose Pods go on serving the old certificate")
+	flags.BoolVar(&f.rollback, "rollback", true,
+		"Put the previous certificate back if an endpoint that worked keeps refusing handshakes")
 	c.YesFlag(reach, "Do not ask before renewing copies that are known only by their issuer and names")
 
 	flags = c.Flags(backup)
-	flags.StringVar(&o.Backup, "backup", "", "First write the Secrets that will be replaced to this new `FILE`, encrypted with age")
-	flags.StringArrayVar(&o.BackupRecipients, "backup-recipient", nil, "An age public `KEY` that can open the backup; repeatable")
-	flags.StringArrayVar(&f.identities, "identity", nil, "An age key `FILE` that opens a backup given as --cert; repeatable")
+	flags.StringVar(&o.Backup, "backup", "",
+		"First write the Secrets that will be replaced to this new `FILE`, encrypted with age")
+	flags.StringArrayVar(&o.BackupRecipients, "backup-recipient", nil,
+		"An age public `KEY` that can open the backup; repeatable")
+	flags.StringArrayVar(&f.identities, "identity", nil,
+		"An age key `FILE` that opens a backup given as --cert; repeatable")
 
 	c.Flags(proof, cli.Carried).StringArrayVar(&o.Addresses, "address", nil,
 		"Probe `HOST:PORT` instead of the consumers' addresses, or for the certificate's names; repeatable")
 	c.Flags(proof).BoolVar(&f.wait, "wait", true, "Wait until the certificate is served")
-	c.Flags(proof, cli.Carried).DurationVar(&o.WaitTimeout, "wait-timeout", 20*time.Minute, "How long to wait; 0 is without limit")
+	c.Flags(proof, cli.Carried).DurationVar(&o.WaitTimeout, "wait-timeout", 20*time.Minute,
+		"How long to wait; 0 is without limit")
 
 	flags = c.Flags(checking, cli.ManyClusters)
-	flags.DurationVar(&f.minValidity, "min-validity", 0, "Fail on a certificate that expires within this time, such as 14d")
-	flags.StringVarP(&f.selector, "selector", "l", "", "Audit only the Secrets that match this label `SELECTOR`")
+	flags.DurationVar(&o.MinValidity, "min-validity", 0,
+		"Fail on a certificate that expires within this time, such as 14d")
+	flags.StringVarP(&o.Selector, "selector", "l", "", "Audit only the Secrets that match this label `SELECTOR`")
 	flags.BoolVar(&f.probe, "probe", true, "Shake hands; false judges only what is stored")
 	for _, flag := range []string{"from", "address", "wait-timeout", "min-validity", "selector", "backup-recipient"} {
 		c.Complete(flag, cli.Words[string]())
@@ -131,8 +144,8 @@ something could not be checked, the last line says "Not verified", and --strict 
 
 func (f *job) validate(env *cli.Env) error {
 	args, given := env.Args, env.Given
-	writing := given("cert", "key", "from", "passphrase-file", "identity", "create", "allow-host-loss", "update-copies", "restart",
-		"restart-stale", "update-ca-bundles", "backup", "backup-recipient")
+	writing := given("cert", "key", "from", "passphrase-file", "identity", "create", "allow-host-loss", "update-copies",
+		"restart", "restart-stale", "update-ca-bundles", "backup", "backup-recipient", "rollback")
 	needsInput := given("passphrase-file", "identity", "create")
 	needsCheck := given("min-validity", "selector", "probe")
 	switch {
@@ -145,7 +158,8 @@ func (f *job) validate(env *cli.Env) error {
 	case len(args) == 1 && f.allNamespaces:
 		return errors.New("a Secret's name cannot be used with --all-namespaces")
 	case f.check && writing != "":
-		return fmt.Errorf("--check looks at what is stored, and cannot be used with %s; --dry-run previews a change", writing)
+		return fmt.Errorf("--check looks at what is stored, and cannot be used with %s; --dry-run previews a change",
+			writing)
 	case !f.check && needsCheck != "":
 		return fmt.Errorf("%s needs --check", needsCheck)
 	case len(args) == 1 && given("selector") != "":
@@ -160,7 +174,7 @@ func (f *job) validate(env *cli.Env) error {
 		return errors.New("--key needs --cert")
 	case needsInput != "" && given("cert", "from") == "":
 		return fmt.Errorf("%s needs --cert or --from", needsInput)
-	case f.options.WaitTimeout < 0 || f.minValidity < 0:
+	case f.options.WaitTimeout < 0 || f.options.MinValidity < 0:
 		return errors.New("a duration cannot be negative")
 	}
 	if len(args) == 1 {
@@ -208,32 +222,29 @@ func (f *job) run(ctx context.Context, env *cli.Env) (cli.Result, error) {
 			return cli.Result{}, err
 		}
 	}
-	v := &view{env: env, flags: f, advice: adviser{f}}
-	o.Observer, o.SkipWait = v.observer(), !f.wait
+	v := &view{env: env, flags: f}
+	o.Observer, o.SkipWait, o.SkipProbe, o.SkipRollback = v.observer(), !f.wait, !f.probe, !f.rollback
 	o.ConfirmCopies = func(copies []serving.Secret) error {
 		v.olderCopies(copies)
-		return env.Confirm(ctx, "Send the new certificate and its private key to "+words.Count(len(copies), "Secret")+"?")
+		secrets := words.Count(len(copies), "Secret")
+		return env.Confirm(ctx, "Send the new certificate and its private key to "+secrets+"?")
 	}
 
-	var report serving.Report
+	work := serving.Sync
 	if f.check {
-		report, err = serving.Check(ctx, config, serving.CheckOptions{
-			Secret: o.Secret, Selector: f.selector, Addresses: o.Addresses, Roots: o.Roots, AllowUnusable: o.AllowUnusable,
-			SkipProbe: !f.probe, MinValidity: f.minValidity, Observer: o.Observer,
-		})
-	} else {
-		report, err = serving.Sync(ctx, config, o)
+		work = serving.Check
 	}
+	report, err := work(ctx, config, o)
 	isWorthShowing := len(report.Secrets) > 0 && (env.Format != "" || ctx.Err() != nil && v.probing)
 	if err != nil && !isWorthShowing {
 		return cli.Result{}, err
 	}
-	tally := tallyConsumers(report)
+	tally := report.Tally()
 	return cli.Result{
 		Value: &report, Print: func() error { return v.result(report) },
 		Close: func() error {
-			if !report.OK() {
-				return v.advice.verdict(report)
+			if err := report.Err(); err != nil {
+				return err
 			}
 			v.conclude(report)
 			if f.strict && !report.Verified {
@@ -241,7 +252,8 @@ func (f *job) run(ctx context.Context, env *cli.Env) (cli.Result, error) {
 			}
 			return nil
 		},
-		Summary:    fmt.Sprintf("%d Secrets, %d hosts, %d not current", len(report.Secrets), tally.hosts+tally.pods, tally.failing),
+		Summary: fmt.Sprintf("%d Secrets, %d hosts, %d not current",
+			len(report.Secrets), tally.Hosts+tally.Pods, tally.Failing),
 		NeedsALook: len(report.Warnings) > 0 || !report.Verified,
 	}, err
 }
@@ -290,7 +302,8 @@ func (f *job) readFiles(ctx context.Context, env *cli.Env) error {
 
 func openSealed(file serving.File, identities agefile.Identities) ([]byte, error) {
 	if len(identities) == 0 {
-		return nil, problem.Failf("%s is encrypted with age", file.Name).Hintf("pass the file with your age key as --identity")
+		return nil, problem.Failf("%s is encrypted with age", file.Name).
+			Hintf("pass the file with your age key as --identity")
 	}
 	data, err := identities.Decrypt(file.Data)
 	if err != nil {

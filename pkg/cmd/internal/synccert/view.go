@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/term"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
@@ -20,9 +22,8 @@ const few = 4
 
 // view prints each stage as it ends, since the last can take many minutes.
 type view struct {
-	env    *cli.Env
-	flags  *job
-	advice adviser
+	env   *cli.Env
+	flags *job
 	// probing is set once the last stage has begun.
 	probing       bool
 	shownProblems []string
@@ -34,7 +35,7 @@ func (v *view) isAudit() bool { return v.flags.options.Secret.Name == "" }
 
 func (v *view) observer() serving.Observer {
 	observer := serving.Observer{
-		Warning: func(text string) { v.env.Warnf("%s", text) },
+		Warning: v.env.Warn,
 		Waiting: func(what string) { v.env.Progress("Waiting for "+what, 0, 0) },
 		Probing: func(done, total int) {
 			v.probing = true
@@ -83,7 +84,8 @@ func (s *section) print(console *term.Console) {
 func (v *view) olderCopies(copies []serving.Secret) {
 	v.env.Notef("These Secrets have an older certificate with the same issuer and names, but not the new private key:")
 	for _, s := range copies {
-		v.env.Notef("  %s/%s (serial %s, expires %s)", s.Namespace, s.Name, s.Previous.Serial, s.Previous.NotAfter.Format(time.DateOnly))
+		v.env.Notef("  %s/%s (serial %s, expires %s)",
+			s.Namespace, s.Name, s.Previous.Serial, s.Previous.NotAfter.Format(time.DateOnly))
 	}
 }
 
@@ -127,11 +129,15 @@ func (v *view) stored(report serving.Report) {
 			v.env.Linef("  + %-8s  %s", label, current[i])
 		}
 	}
+	if !named.WrittenAt.IsZero() && !named.Changed {
+		v.env.Linef("    %-8s  %s", "written", named.WrittenAt.Format(time.RFC3339))
+	}
 	if report.Backup == "" {
 		return
 	}
 	if named.Changed && named.Previous != nil && named.Previous.NotAfter.After(time.Now()) {
-		v.env.Linef("  To roll back, with your age key as KEYFILE: %s", v.env.Say(problem.Advice{Command: v.advice.rollback(report)}))
+		advice := problem.Advise("To roll back, with your age key as KEYFILE", undo(report, v.flags.options))
+		v.env.Linef("  %s", v.env.Say(advice))
 	} else {
 		v.env.Linef("  What was replaced is in %s.", report.Backup)
 	}
@@ -154,7 +160,7 @@ func (v *view) programmed(report serving.Report) {
 		for _, c := range s.Consumers {
 			outcome := "left to its controller"
 			switch {
-			case c.Kind == "Pod" || c.Namespace == "":
+			case c.Kind == serving.KindPod || c.Namespace == "":
 				continue
 			case c.Nudged:
 				outcome = "ingress-gce is behind, and was asked to sync" + dryRunMark(report)
@@ -177,7 +183,8 @@ func (v *view) programmed(report serving.Report) {
 			case serving.NeedsRestart:
 				outcome = "not restarted; " + w.Reason
 			}
-			lines.add(fmt.Sprintf("%s (%s)", objectName(w.Kind, w.Namespace, w.Name), strings.Join(w.Uses, ", ")), ": "+outcome)
+			uses := strings.Join(words.Lines(w.Uses, len(w.Uses)), ", ")
+			lines.add(objectName(w.Kind, w.Namespace, w.Name)+" ("+uses+")", ": "+outcome)
 		}
 	}
 	v.env.Linef("Programmed")
@@ -202,19 +209,27 @@ func (v *view) result(report serving.Report) error {
 	if v.isAudit() {
 		return v.table(report)
 	}
+	v.rolledBack(report)
 	v.env.Linef("Served")
 	var restarts section
 	for _, s := range report.Secrets {
 		for _, w := range s.Workloads {
-			if name := objectName(w.Kind, w.Namespace, w.Name); w.Action == serving.Restarted && !slices.Contains(v.shownRestarts, name) {
+			name := objectName(w.Kind, w.Namespace, w.Name)
+			if w.Action == serving.Restarted && !slices.Contains(v.shownRestarts, name) {
 				restarts.add(name, " went on serving an old certificate, and was restarted")
 			}
 		}
 	}
 	restarts.print(v.env.Console)
-	switch tally := tallyConsumers(report); {
-	case tally.hosts+tally.pods == 0:
-		v.env.Linef("  no endpoints to probe: nothing was found that serves the Secret; --address HOST:PORT names a server")
+	if v.flags.options.RestartStale && !report.DryRun && len(restarts.outcomes) == 0 {
+		v.env.Linef("  --restart-stale found nothing to restart")
+	}
+	switch tally := report.Tally(); {
+	case tally.Hosts+tally.Pods == 0 && len(v.flags.options.Addresses) > 0:
+		v.env.Linef("  no endpoints to probe: the Secret holds no certificate with its key")
+	case tally.Hosts+tally.Pods == 0:
+		v.env.Linef("  no endpoints to probe: nothing was found that serves the Secret; " +
+			"--address HOST:PORT names a server")
 	case report.DryRun:
 		v.env.Linef("  %s to probe (dry run)", tally)
 	case !v.flags.probe:
@@ -232,6 +247,20 @@ func (v *view) result(report serving.Report) error {
 		}
 	}
 	return nil
+}
+
+func (v *view) rolledBack(report serving.Report) {
+	var lines section
+	for _, s := range report.Secrets {
+		if s.RolledBack {
+			lines.add("Secret "+s.Namespace+"/"+s.Name,
+				" holds the previous certificate again, serial "+s.Certificate.Serial)
+		}
+	}
+	if len(lines.outcomes) > 0 {
+		v.env.Linef("Rolled back")
+		lines.print(v.env.Console)
+	}
 }
 
 // endpoints lists the current ones only while they are few.
@@ -280,7 +309,7 @@ func (v *view) conclude(report serving.Report) {
 	case !report.Verified:
 		line("Not verified: %s.", strings.Join(report.Unverified, "; "))
 	case v.env.Format == "":
-		line("Verified. Every endpoint serves the stored certificate (%s).", tallyConsumers(report))
+		line("Verified. Every endpoint serves the stored certificate (%s).", report.Tally())
 	}
 }
 
@@ -293,7 +322,7 @@ func (v *view) endpoint(s serving.Secret, c serving.Consumer, e serving.Endpoint
 	if e.Address != "" {
 		place += " at " + e.Address
 	}
-	if c.Kind != "Address" {
+	if c.Kind != serving.KindAddress {
 		place += " (" + objectName(c.Kind, c.Namespace, c.Name) + ")"
 	}
 	v.env.Linef("  %-11s  %s", e.State, place)
@@ -305,6 +334,12 @@ func (v *view) endpoint(s serving.Secret, c serving.Consumer, e serving.Endpoint
 		if s.Certificate != nil {
 			detail("stored %s", brief(s.Certificate))
 		}
+	}
+	if e.State == serving.Stale && !s.WrittenAt.IsZero() {
+		detail("stale for at least %s: the certificate was in the Secret by %s",
+			age(e.StaleSeconds), s.WrittenAt.Format(time.RFC3339))
+	} else if e.State == serving.Stale {
+		detail("the Secret does not tell when the certificate was written")
 	}
 	if e.Reason != "" {
 		detail("%s", e.Reason)
@@ -343,7 +378,7 @@ func (v *view) table(report serving.Report) error {
 		return err
 	}
 	for _, s := range report.Secrets {
-		if (serving.Report{Secrets: []serving.Secret{s}}).OK() {
+		if s.OK() {
 			continue
 		}
 		v.env.Linef("")
@@ -363,11 +398,47 @@ func (v *view) table(report serving.Report) error {
 }
 
 func statesOf(consumers []serving.Consumer) string {
+	found := map[serving.State]int{}
+	for _, c := range consumers {
+		found[c.State]++
+	}
 	var counts []string
-	for _, state := range []serving.State{serving.Current, serving.Stale, serving.Default, serving.Other, serving.Unreachable, serving.Unchecked} {
-		if others := slices.DeleteFunc(slices.Clone(consumers), func(c serving.Consumer) bool { return c.State != state }); len(others) > 0 {
-			counts = append(counts, strconv.Itoa(len(others))+" "+string(state))
+	for _, state := range []serving.State{
+		serving.Current, serving.Stale, serving.Default, serving.Other, serving.Unreachable, serving.Unchecked,
+	} {
+		if found[state] > 0 {
+			counts = append(counts, strconv.Itoa(found[state])+" "+string(state))
 		}
 	}
 	return cmp.Or(strings.Join(counts, ", "), "no endpoints")
 }
+
+// undo returns the command that undoes a run with --backup.
+func undo(report serving.Report, o serving.Options) problem.Command {
+	named := report.Secrets[0]
+	args := []string{named.Name, "-n", named.Namespace, "--cert", report.Backup, "--identity", "KEYFILE"}
+	isNewHost := func(c serving.Consumer) bool {
+		_, parent, _ := strings.Cut(c.Host, ".")
+		old := named.Previous.Names
+		return c.Kind != serving.KindPod && c.Host != "" &&
+			!slices.Contains(old, c.Host) && !slices.Contains(old, "*."+parent)
+	}
+	isRenewed := func(s serving.Secret) bool { return s.Changed || s.MirroredBy != "" }
+	hasNewHost := func(s serving.Secret) bool { return slices.ContainsFunc(s.Consumers, isNewHost) }
+	addIf := func(needed bool, flag string) {
+		if needed {
+			args = append(args, flag)
+		}
+	}
+	addIf(slices.ContainsFunc(report.Secrets[1:], isRenewed), "--update-copies")
+	addIf(slices.ContainsFunc(report.Secrets, hasNewHost), "--allow-host-loss")
+	addIf(o.Restart, "--restart")
+	addIf(o.RestartStale, "--restart-stale")
+	if named.NewRoot {
+		return problem.Plugin("sync-cert", args...).Without("ca-file")
+	}
+	return problem.Plugin("sync-cert", args...)
+}
+
+// age rounds down, since it is the least that has passed.
+func age(seconds int64) string { return duration.HumanDuration(time.Duration(seconds) * time.Second) }

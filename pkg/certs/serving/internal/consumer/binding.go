@@ -3,12 +3,15 @@
 package consumer
 
 import (
+	"cmp"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -33,6 +36,11 @@ type Binding struct {
 	Notes []string
 	// Void, if set, says why the object names the Secret but does not get it.
 	Void string
+	// Unclear, if set, says why we cannot tell whether the object gets the Secret. What is not
+	// known of the Secret's namespace and name is then empty.
+	Unclear string
+	// Optional is set if the server does without the Secret when that does not exist.
+	Optional bool
 	// HasOtherSecrets is set when a host might have a second certificate of another key type.
 	HasOtherSecrets bool
 	// Ingress is the object itself, if it is one.
@@ -87,6 +95,21 @@ func (b Binding) Hosts(names []string) []string {
 	return slices.Compact(hosts)
 }
 
+// Relying returns the hosts that have no certificate of their own, and may get this one by default.
+func (b Binding) Relying() []string {
+	if !b.isDefault {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(b.routed), func(host string) bool { return b.isTaken(host, "") })
+}
+
+// MayName reports whether the binding is for the Secret, or is unclear and could be.
+func (b Binding) MayName(secret types.NamespacedName) bool {
+	return b.Secret == secret || b.Unclear != "" &&
+		cmp.Or(b.Secret.Namespace, secret.Namespace) == secret.Namespace &&
+		cmp.Or(b.Secret.Name, secret.Name) == secret.Name
+}
+
 func (b Binding) namesWithin(pattern string, names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return !routes(pattern, name) || b.isTaken(name, pattern)
@@ -119,3 +142,36 @@ func address(host string, port int32) string {
 
 // IsDeclared reports whether Find read the binding from an object.
 func (b Binding) IsDeclared() bool { return b.kind != nil }
+
+type service corev1.Service
+
+func matches(selector, set labels.Set) bool {
+	return len(selector) > 0 && labels.SelectorFromSet(selector).Matches(set)
+}
+
+// hosts are where the Service is reached from outside the cluster.
+func (s service) hosts() []string {
+	hosts := slices.Clone(s.Spec.ExternalIPs)
+	for _, balancer := range s.Status.LoadBalancer.Ingress {
+		if host := cmp.Or(balancer.IP, balancer.Hostname); host != "" {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+// addresses takes a port as Istio does: for the Service's port, or else its target.
+func (s service) addresses(port int32) []string {
+	i := slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port })
+	if i < 0 {
+		i = slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.TargetPort.IntVal == port })
+	}
+	if i < 0 {
+		return nil
+	}
+	var addresses []string
+	for _, host := range s.hosts() {
+		addresses = append(addresses, address(host, s.Spec.Ports[i].Port))
+	}
+	return addresses
+}

@@ -65,7 +65,7 @@ func (f *Finder) Permissions() []kube.Permission {
 // Find returns every binding, and the resources that may hold more but could not be listed.
 // Bindings of other namespaces' Secrets may be among them.
 func (f *Finder) Find(ctx context.Context) (found []Binding, unread []schema.GroupResource, err error) {
-	s := &search{Finder: f, unread: slices.Clone(f.undiscovered)}
+	s := &search{Finder: f, unread: slices.Clone(f.undiscovered), services: map[string][]service{}}
 	for i := range kinds {
 		k := &kinds[i]
 		err := each(ctx, s, k.resource, k.reach, s.collect(ctx, k))
@@ -83,12 +83,12 @@ func (f *Finder) Reload(ctx context.Context, old Binding) (Binding, bool, error)
 	if old.kind == nil {
 		return old, true, nil
 	}
-	s := &search{Finder: f}
+	s := &search{Finder: f, services: map[string][]service{}}
 	if err := eachIn(ctx, s, old.kind.resource, kube.Named(old.Object), s.collect(ctx, old.kind)); err != nil {
 		return old, true, err
 	}
 	for _, b := range s.found {
-		if b.Secret == old.Secret && b.Listener == old.Listener && b.part == old.part {
+		if b.Unclear == "" && b.Secret == old.Secret && b.Listener == old.Listener && b.part == old.part {
 			return b, true, nil
 		}
 	}
@@ -102,7 +102,7 @@ type search struct {
 	unread []schema.GroupResource
 
 	grants       cached[[]referenceGrant]
-	services     cached[[]service]
+	services     map[string][]service
 	listenerSets cached[[]gateway]
 	ingresses    cached[[]networkingv1.Ingress]
 	traefik      cached[[]service]
@@ -132,7 +132,9 @@ func (s *search) collect(ctx context.Context, k *kind) func(json.RawMessage) err
 }
 
 // each visits the objects within reach of the Secrets, as far as the user may list them.
-func each[T any](ctx context.Context, s *search, resource schema.GroupResource, within reach, visit func(T) error) error {
+func each[T any](
+	ctx context.Context, s *search, resource schema.GroupResource, within reach, visit func(T) error,
+) error {
 	namespaces := []string{s.namespace}
 	if within != ownNamespace && s.namespace != "" {
 		started := false
@@ -160,12 +162,22 @@ func each[T any](ctx context.Context, s *search, resource schema.GroupResource, 
 	return nil
 }
 
-func eachIn[T any](ctx context.Context, s *search, resource schema.GroupResource, scope kube.Scope, visit func(T) error) error {
+func eachIn[T any](
+	ctx context.Context, s *search, resource schema.GroupResource, scope kube.Scope, visit func(T) error,
+) error {
 	served, ok := s.catalog.Find(resource)
 	if !ok {
 		return nil
 	}
 	return kube.Each(ctx, s.clients, served.GroupVersionResource, scope, visit)
+}
+
+// servicesIn returns the Services of a namespace, or of all.
+func (s *search) servicesIn(ctx context.Context, namespace string) (_ []service, err error) {
+	if _, listed := s.services[namespace]; !listed {
+		s.services[namespace], err = kube.List[service](ctx, s.clients, services, kube.Scope{Namespace: namespace})
+	}
+	return s.services[namespace], err
 }
 
 func appendTo[T any](list *[]T) func(T) error {
@@ -194,4 +206,84 @@ func (c *cached[T]) get(load func() (T, error)) (_ T, err error) {
 		c.loaded = err == nil
 	}
 	return c.value, err
+}
+
+// Ingresses is the one resource here that is also written to.
+var Ingresses = networkingv1.SchemeGroupVersion.WithResource("ingresses")
+
+var (
+	gateways      = resource(gatewayGroup, "gateways")
+	listenerSets  = resource(gatewayGroup, "listenersets")
+	xListenerSets = resource("gateway.networking.x-k8s.io", "xlistenersets")
+	istioGateways = resource("networking.istio.io", "gateways")
+
+	traefikRoutes, traefikStores = linked((*search).ingressRouteBindings), linked((*search).tlsStoreBindings)
+)
+
+// kinds are the consumers. A new one needs a row here, a function from its object to
+// bindings, and "list" in deploy/rbac/sync-cert.yaml. It must not be required: users have
+// roles that were made without it.
+var kinds = []kind{
+	{"Ingress", Ingresses.GroupResource(), ownNamespace, required, plain(ingressBindings)},
+	{"Gateway", gateways, grantedNamespaces, required, linked((*search).gatewayBindings)},
+	{"ListenerSet", listenerSets, grantedNamespaces, required, linked((*search).gatewayBindings)},
+	{"XListenerSet", xListenerSets, grantedNamespaces, optional, linked((*search).gatewayBindings)},
+	{IstioKind, istioGateways, anyNamespace, required, linked((*search).istioBindings)},
+	{"Route", resource("route.openshift.io", "routes"), ownNamespace, required, plain(route.bindings)},
+	{"HTTPProxy", resource("projectcontour.io", "httpproxies"), anyNamespace, optional, plain(httpProxy.bindings)},
+	{"IngressRoute", resource("traefik.io", "ingressroutes"), ownNamespace, optional, traefikRoutes},
+	{"IngressRoute", resource("traefik.containo.us", "ingressroutes"), ownNamespace, optional, traefikRoutes},
+	{"IngressRouteTCP", resource("traefik.io", "ingressroutetcps"), ownNamespace, optional, traefikRoutes},
+	{"IngressRouteTCP", resource("traefik.containo.us", "ingressroutetcps"), ownNamespace, optional, traefikRoutes},
+	{"TLSStore", resource("traefik.io", "tlsstores"), ownNamespace, optional, traefikStores},
+	{"TLSStore", resource("traefik.containo.us", "tlsstores"), ownNamespace, optional, traefikStores},
+	{"Deployment", resource("apps", "deployments"), anyNamespace, optional, linked((*search).controllerBindings)},
+	{"DaemonSet", resource("apps", "daemonsets"), anyNamespace, optional, linked((*search).controllerBindings)},
+}
+
+type kind struct {
+	name     string
+	resource schema.GroupResource
+	reach    reach
+	need     need
+	read     reader
+}
+
+// reach is where, seen from a Secret, an object can be that uses it.
+type reach int
+
+const (
+	ownNamespace reach = iota
+	// grantedNamespaces are the Secret's own, and those that its ReferenceGrants name.
+	grantedNamespaces
+	anyNamespace
+)
+
+// need says whether a run stops if it cannot list a kind, or goes on unverified.
+type need bool
+
+const (
+	required need = true
+	optional need = false
+)
+
+type reader func(context.Context, *search, json.RawMessage) ([]Binding, error)
+
+// linked is for a kind whose bindings depend on other objects.
+func linked[T any](bindings func(*search, context.Context, T) ([]Binding, error)) reader {
+	return func(ctx context.Context, s *search, data json.RawMessage) ([]Binding, error) {
+		var object T
+		if err := json.Unmarshal(data, &object); err != nil {
+			return nil, err
+		}
+		return bindings(s, ctx, object)
+	}
+}
+
+func plain[T any](bindings func(T) []Binding) reader {
+	return linked(func(_ *search, _ context.Context, object T) ([]Binding, error) { return bindings(object), nil })
+}
+
+func resource(group, name string) schema.GroupResource {
+	return schema.GroupResource{Group: group, Resource: name}
 }

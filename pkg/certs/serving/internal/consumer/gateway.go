@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
@@ -82,10 +84,14 @@ func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Bin
 	for _, l := range g.Spec.Listeners {
 		for _, ref := range l.TLS.CertificateRefs {
 			secret := ref.from(g.Meta.Namespace)
-			if l.TLS.Mode == "Passthrough" || !ref.isSecret() || s.namespace != "" && secret.Namespace != s.namespace {
+			if l.TLS.Mode == "Passthrough" || s.namespace != "" && secret.Namespace != s.namespace {
 				continue
 			}
-			if len(bindings) == 0 {
+			if !ref.isSecret() {
+				bindings = append(bindings, Binding{Secret: secret, Unclear: "it names " + ref.Kind + " " + ref.Name})
+				continue
+			}
+			if family == nil {
 				family, detached, err = s.family(ctx, g)
 				if err != nil {
 					return nil, err
@@ -98,7 +104,8 @@ func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Bin
 				if err != nil {
 					return nil, err
 				}
-				if !slices.ContainsFunc(grants, func(grant referenceGrant) bool { return grant.permits(g, secret) }) {
+				from := reference{Group: g.GroupVersionKind().Group, Kind: g.Kind, Namespace: g.Meta.Namespace}
+				if !permits(grants, from, secret) {
 					b.Void = "no ReferenceGrant in namespace " + secret.Namespace + " permits that"
 				}
 			}
@@ -111,8 +118,9 @@ func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Bin
 // binding merges the listeners of a Gateway and its ListenerSets. Of two for the same
 // port and hostname, the one earlier in the family is served.
 func (g gateway) binding(l listener, secret types.NamespacedName, family []gateway) Binding {
-	b := Binding{Listener: l.Name, Secret: secret, HasOtherSecrets: len(l.TLS.CertificateRefs) > 1, listed: []string{cmp.Or(l.Hostname, anyHost)}}
-	own := slices.IndexFunc(family, func(member gateway) bool { return member.Kind == g.Kind && member.name() == g.name() })
+	b := Binding{Listener: l.Name, Secret: secret, HasOtherSecrets: len(l.TLS.CertificateRefs) > 1}
+	b.listed = []string{cmp.Or(l.Hostname, anyHost)}
+	own := slices.IndexFunc(family, func(m gateway) bool { return m.Kind == g.Kind && m.name() == g.name() })
 	for i, member := range family {
 		for _, other := range member.Spec.Listeners {
 			if other.Port != l.Port || i == own && other.Name == l.Name {
@@ -120,7 +128,8 @@ func (g gateway) binding(l listener, secret types.NamespacedName, family []gatew
 			}
 			b.taken = append(b.taken, other.Hostname)
 			if i < own && other.Hostname == l.Hostname {
-				b.Void = fmt.Sprintf("%s %s has a listener for the same port and hostname, which comes first", member.Kind, member.name())
+				b.Void = fmt.Sprintf("%s %s has a listener for the same port and hostname, which comes first",
+					member.Kind, member.name())
 			}
 		}
 		for _, a := range member.Status.Addresses {
@@ -130,10 +139,9 @@ func (g gateway) binding(l listener, secret types.NamespacedName, family []gatew
 		}
 	}
 	for _, status := range g.Status.Listeners {
-		for _, condition := range status.Conditions {
-			if status.Name == l.Name && condition.Type == "ResolvedRefs" && condition.Status == metav1.ConditionFalse {
-				b.Notes = append(b.Notes, fmt.Sprintf("listener %s reports %s: %s", l.Name, condition.Reason, condition.Message))
-			}
+		c := meta.FindStatusCondition(status.Conditions, "ResolvedRefs")
+		if status.Name == l.Name && c != nil && c.Status == metav1.ConditionFalse {
+			b.Notes = append(b.Notes, fmt.Sprintf("listener %s reports %s: %s", l.Name, c.Reason, c.Message))
 		}
 	}
 	return b
@@ -147,19 +155,18 @@ type referenceGrant struct {
 	} `json:"spec"`
 }
 
-func (grant referenceGrant) permits(g gateway, secret types.NamespacedName) bool {
-	return grant.Meta.Namespace == secret.Namespace &&
-		slices.Contains(grant.Spec.From, reference{Group: g.GroupVersionKind().Group, Kind: g.Kind, Namespace: g.Meta.Namespace}) &&
-		slices.ContainsFunc(grant.Spec.To, func(to reference) bool { return to.isSecret() && (to.Name == "" || to.Name == secret.Name) })
+func permits(grants []referenceGrant, from reference, secret types.NamespacedName) bool {
+	isTo := func(to reference) bool { return to.isSecret() && (to.Name == "" || to.Name == secret.Name) }
+	return slices.ContainsFunc(grants, func(g referenceGrant) bool {
+		return g.Meta.Namespace == secret.Namespace && slices.Contains(g.Spec.From, from) &&
+			slices.ContainsFunc(g.Spec.To, isTo)
+	})
 }
 
 func (s *search) referenceGrants(ctx context.Context) ([]referenceGrant, error) {
-	return s.grants.get(func() ([]referenceGrant, error) {
-		served, ok := s.catalog.Find(referenceGrants)
-		if !ok {
-			return nil, nil
-		}
-		return kube.List[referenceGrant](ctx, s.clients, served.GroupVersionResource, kube.Scope{Namespace: s.namespace})
+	return s.grants.get(func() (grants []referenceGrant, _ error) {
+		err := eachIn(ctx, s, referenceGrants, kube.Scope{Namespace: s.namespace}, appendTo(&grants))
+		return grants, err
 	})
 }
 
@@ -175,4 +182,57 @@ func (s *search) grantedNamespaces(ctx context.Context) ([]string, error) {
 		}
 	}
 	return namespaces, err
+}
+
+// family returns g's Gateway, and then the ListenerSets attached to that in their order of
+// precedence. For a ListenerSet that is not attached, it says why instead.
+func (s *search) family(ctx context.Context, g gateway) (members []gateway, detached string, err error) {
+	if g.Spec.ParentRef.Name == "" {
+		members = []gateway{g}
+	} else {
+		if err := eachIn(ctx, s, gateways, kube.Named(g.parent()), appendTo(&members)); err != nil {
+			return nil, "", err
+		}
+		if len(members) == 0 {
+			return nil, "its Gateway " + g.parent().String() + " does not exist", nil
+		}
+		if !s.attaches(ctx, g, members[0]) {
+			return nil, "Gateway " + g.parent().String() + " does not allow it to attach (spec.allowedListeners)", nil
+		}
+	}
+	sets, err := s.listenerSets.get(func() (sets []gateway, _ error) {
+		err := cmp.Or(each(ctx, s, listenerSets, grantedNamespaces, appendTo(&sets)),
+			unlessForbidden(each(ctx, s, xListenerSets, grantedNamespaces, appendTo(&sets))))
+		slices.SortFunc(sets, func(a, b gateway) int {
+			return cmp.Or(a.Meta.CreationTimestamp.Compare(b.Meta.CreationTimestamp.Time),
+				cmp.Compare(a.name().String(), b.name().String()))
+		})
+		return sets, err
+	})
+	for _, set := range sets {
+		if set.parent() == members[0].name() && s.attaches(ctx, set, members[0]) {
+			members = append(members, set)
+		}
+	}
+	return members, "", err
+}
+
+// attaches follows the Gateway's allowedListeners, whose default is none.
+func (s *search) attaches(ctx context.Context, set, parent gateway) bool {
+	accepted := meta.FindStatusCondition(set.Status.Conditions, "Accepted")
+	switch allowed := parent.Spec.AllowedListeners.Namespaces; allowed.From {
+	case "All":
+		return true
+	case "Same":
+		return set.Meta.Namespace == parent.Meta.Namespace
+	case "Selector":
+		namespace, err := s.clients.Core.Namespaces().Get(ctx, set.Meta.Namespace, metav1.GetOptions{})
+		if err != nil {
+			// Without the namespace's labels, the controller's word must do.
+			return accepted == nil || accepted.Reason != "NotAllowed"
+		}
+		selector, err := metav1.LabelSelectorAsSelector(allowed.Selector)
+		return err == nil && selector.Matches(labels.Set(namespace.Labels))
+	}
+	return false
 }

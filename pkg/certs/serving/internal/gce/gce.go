@@ -14,8 +14,10 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
@@ -29,7 +31,8 @@ const (
 )
 
 // The controller's two ways to name a certificate. Both end its hash before any truncation.
-var certificateName = regexp.MustCompile(`^(?:k8s2-cr-[0-9a-z]{8}-[0-9a-z]{16}-([0-9a-f]{16})|k8s-ssl-[0-9a-f]{16}-([0-9a-f]{16})(?:--.*)?)$`)
+var certificateName = regexp.MustCompile(
+	`^(?:k8s2-cr-[0-9a-z]{8}-[0-9a-z]{16}-([0-9a-f]{16})|k8s-ssl-[0-9a-f]{16}-([0-9a-f]{16})(?:--.*)?)$`)
 
 // Manages reports whether ingress-gce has the Ingress, which may be nil. The class decides,
 // since the status annotations stay when an Ingress moves to another controller. Without
@@ -39,10 +42,11 @@ func Manages(ingress *networkingv1.Ingress) bool {
 		return false
 	}
 	// ingress-gce reads the annotation alone, and leaves whatever has only the field.
-	if class := ingress.Annotations["kubernetes.io/ingress.class"]; class != "" || ingress.Spec.IngressClassName != nil {
+	class := ingress.Annotations["kubernetes.io/ingress.class"]
+	if class != "" || ingress.Spec.IngressClassName != nil {
 		return slices.Contains([]string{"gce", "gce-internal", "gce-regional-external"}, class)
 	}
-	return slices.ContainsFunc(ingress.Finalizers, func(f string) bool { return strings.HasPrefix(f, "networking.gke.io/ingress-finalizer") }) ||
+	return strings.Contains(strings.Join(ingress.Finalizers, " "), "networking.gke.io/ingress-finalizer") ||
 		ingress.Annotations[programmedAnnotation] != "" || ingress.Annotations["ingress.kubernetes.io/url-map"] != ""
 }
 
@@ -73,7 +77,8 @@ func Shadowing(ingress *networkingv1.Ingress) []string {
 	} {
 		if names := ingress.Annotations[source.annotation]; names != "" {
 			notes = append(notes, fmt.Sprintf("the %s certificate %s may shadow the Secret's, even after it expires; "+
-				"if it is for the same hosts, renew it too or take it out of the annotation %s", source.kind, names, source.annotation))
+				"if it is for the same hosts, renew it too or take it out of the annotation %s",
+				source.kind, names, source.annotation))
 		}
 	}
 	return notes
@@ -97,11 +102,49 @@ func Accepts(chain []*x509.Certificate) (doubt string, err error) {
 
 // Nudge makes the controller sync. The value is new each time, or there would be no update.
 func Nudge(ctx context.Context, clients *kube.Clients, ingress types.NamespacedName) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, nudgeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
-	_, err := clients.Metadata.Resource(networkingv1.SchemeGroupVersion.WithResource("ingresses")).Namespace(ingress.Namespace).
+	now := time.Now().UTC().Format(time.RFC3339Nano)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, nudgeAnnotation, now)
+	_, err := clients.Metadata.Resource(networkingv1.SchemeGroupVersion.WithResource("ingresses")).
+		Namespace(ingress.Namespace).
 		Patch(ctx, ingress.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	if err != nil {
 		return fmt.Errorf("asking for a sync of Ingress %s: %w", ingress, err)
 	}
 	return nil
+}
+
+// Warnings returns the Ingress's Warning Events that have recurred since a time. If there
+// are none, earlier holds the last one before it: recorders drop an Event that repeats often.
+func Warnings(
+	ctx context.Context, clients *kube.Clients, ingress *networkingv1.Ingress, since time.Time,
+) (fresh, earlier []string, err error) {
+	about := fields.Set{"involvedObject.kind": "Ingress", "involvedObject.name": ingress.Name, "type": "Warning"}
+	scope := kube.Scope{Namespace: ingress.Namespace, Fields: about.AsSelector()}
+	events, err := kube.List[corev1.Event](ctx, clients, corev1.SchemeGroupVersion.WithResource("events"), scope)
+	if err != nil {
+		return nil, nil, err
+	}
+	slices.SortFunc(events, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+	for _, event := range events {
+		if uid := event.InvolvedObject.UID; uid != "" && uid != ingress.UID {
+			continue
+		}
+		text := fmt.Sprintf("Event %s: %s", event.Reason, event.Message)
+		if seen := lastSeen(event); seen.Before(since) {
+			earlier = []string{fmt.Sprintf("%s (last seen %s)", text, seen.UTC().Format(time.RFC3339))}
+		} else if !slices.Contains(fresh, text) {
+			fresh, earlier = append(fresh, text), nil
+		}
+	}
+	return fresh, earlier, nil
+}
+
+func lastSeen(event corev1.Event) time.Time {
+	switch {
+	case event.Series != nil:
+		return event.Series.LastObservedTime.Time
+	case !event.LastTimestamp.IsZero():
+		return event.LastTimestamp.Time
+	}
+	return event.CreationTimestamp.Time
 }

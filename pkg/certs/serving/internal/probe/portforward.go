@@ -23,8 +23,7 @@ import (
 // A port-forward passes through the API server, the kubelet and the container runtime.
 const forwardTimeout = 20 * time.Second
 
-// ErrForbidden is the lack of permission to port-forward.
-var ErrForbidden = errors.New("missing permission to create pods/portforward")
+var errForbidden = errors.New("missing permission to create pods/portforward")
 
 // PortForward is the way to one port of a Pod. It opens no port on this machine.
 type PortForward struct {
@@ -55,7 +54,7 @@ func (f *PortForward) open(ctx context.Context) (net.Conn, error) {
 	case connection := <-opened:
 		// The library keeps only the text of the API server's refusal.
 		if failure != nil && strings.Contains(failure.Error(), `cannot create resource "pods/portforward"`) {
-			return nil, ErrForbidden
+			return nil, errForbidden
 		} else if failure != nil {
 			return nil, fmt.Errorf("port-forward: %w", failure)
 		}
@@ -67,7 +66,8 @@ func (f *PortForward) open(ctx context.Context) (net.Conn, error) {
 
 // dial takes kubectl's ways: WebSocket, and SPDY for API servers before 1.31.
 func (f *PortForward) dial() (net.Conn, error) {
-	url := f.Clients.Core.RESTClient().Post().Namespace(f.Pod.Namespace).Resource("pods").Name(f.Pod.Name).SubResource("portforward").URL()
+	url := f.Clients.Core.RESTClient().Post().Namespace(f.Pod.Namespace).
+		Resource("pods").Name(f.Pod.Name).SubResource("portforward").URL()
 	transport, upgrader, err := spdy.RoundTripperFor(f.Clients.Config)
 	if err != nil {
 		return nil, err
@@ -135,13 +135,13 @@ func (c *forwarded) Read(p []byte) (int, error) {
 	case strings.Contains(complaint, "connection reset") || strings.Contains(complaint, "broken pipe"):
 		return 0, io.EOF
 	case strings.Contains(complaint, "connection refused"):
-		return 0, errors.New("nothing listens there on the Pod's loopback address")
+		return 0, unconnected{errors.New("nothing listens there on the Pod's loopback address")}
 	case complaint != "":
-		return 0, errors.New(complaint)
+		return 0, unconnected{errors.New(complaint)}
 	}
 	select {
 	case <-c.tunnel.CloseChan():
-		return 0, portforward.ErrLostConnectionToPod
+		return 0, unconnected{portforward.ErrLostConnectionToPod}
 	default:
 		return 0, io.EOF
 	}

@@ -1,13 +1,16 @@
 package probe
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -36,8 +39,8 @@ func TestSeesTheCertificateOfAServerThatDemandsOurs(t *testing.T) {
 	pair := testcert.SelfSigned("a")
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		address := serve(t, &tls.Config{Certificates: []tls.Certificate{pair.TLS()}, ClientAuth: tls.RequireAnyClientCert, MaxVersion: version})
-		if chain, err := New().Chain(t.Context(), Request{Address: address}); err != nil || !chain[0].Equal(pair.Cert) {
-			t.Errorf("%s: %v", tls.VersionName(version), err)
+		if got := New().Ask(t.Context(), Request{Address: address}); got.Fault != "" || !got.Chain[0].Equal(pair.Cert) {
+			t.Errorf("%s: %s", tls.VersionName(version), got.Reason)
 		}
 	}
 }
@@ -47,7 +50,7 @@ func TestACertificateWithoutItsKeyIsNotServed(t *testing.T) {
 	certificate.PrivateKey = testcert.SelfSigned("b").Key
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		address := serve(t, &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, MaxVersion: version})
-		if _, err := New().Chain(t.Context(), Request{Address: address}); err == nil {
+		if New().Ask(t.Context(), Request{Address: address}).Fault != Refused {
 			t.Errorf("%s: the handshake passed", tls.VersionName(version))
 		}
 	}
@@ -69,13 +72,13 @@ func TestHostsThatHangLeaveRoomForOthers(t *testing.T) {
 	defer cancel()
 	for i := range perAddress {
 		hanging.Go(func() {
-			_, _ = prober.Chain(ctx, Request{Address: address, Host: fmt.Sprintf("dead%d.test", i)})
+			prober.Ask(ctx, Request{Address: address, Host: fmt.Sprintf("dead%d.test", i)})
 			ended <- struct{}{}
 		})
 		<-arrived
 	}
-	if _, err := prober.Chain(ctx, Request{Address: address, Host: "live.test"}); err != nil || len(ended) > 0 {
-		t.Errorf("the live host got %v, after %d of the others had ended", err, len(ended))
+	if got := prober.Ask(ctx, Request{Address: address, Host: "live.test"}); got.Fault != "" || len(ended) > 0 {
+		t.Errorf("the live host got %v, after %d of the others had ended", got.Reason, len(ended))
 	}
 }
 
@@ -97,10 +100,58 @@ func TestAsksForEachKeyType(t *testing.T) {
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		address := serve(t, &tls.Config{Certificates: []tls.Certificate{pairs[0].TLS(ca), pairs[1].TLS(ca)}, MinVersion: version})
 		for _, pair := range pairs {
-			chain, err := New().Chain(t.Context(), Request{Address: address, Host: "a.test", KeyType: pair.Cert.PublicKeyAlgorithm})
-			if err != nil || len(chain) != 2 || !chain[0].Equal(pair.Cert) {
-				t.Errorf("%s from %s on: %d certificates, %v", pair.Cert.PublicKeyAlgorithm, tls.VersionName(version), len(chain), err)
+			got := New().Ask(t.Context(), Request{Address: address, Host: "a.test", KeyType: pair.Cert.PublicKeyAlgorithm})
+			if len(got.Chain) != 2 || !got.Chain[0].Equal(pair.Cert) {
+				t.Errorf("%s from %s on: %d certificates, %v", pair.Cert.PublicKeyAlgorithm, tls.VersionName(version), len(got.Chain), got.Reason)
 			}
+		}
+	}
+}
+
+func TestFaultsAreToldApart(t *testing.T) {
+	// answering replies once to each connection. With nil, nothing listens.
+	answering := func(reply func(first []byte) string) string {
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if t.Cleanup(func() { listener.Close() }); reply == nil {
+			defer listener.Close()
+		}
+		go func() {
+			for c, err := listener.Accept(); err == nil; c, err = listener.Accept() {
+				first := make([]byte, 4096)
+				_, _ = c.Read(first)
+				_, _ = io.WriteString(c, reply(first))
+				c.Close()
+			}
+		}()
+		return listener.Addr().String()
+	}
+	withoutTLS := func(toHello string) func([]byte) string {
+		return func(first []byte) string {
+			if bytes.HasPrefix(first, []byte{0, 0, 0, 8, 4, 210, 22, 47}) {
+				return "N"
+			}
+			return toHello
+		}
+	}
+	noCertificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return nil, io.EOF }
+	for _, c := range []struct {
+		address string
+		want    Fault
+		reason  string
+	}{
+		{serve(t, &tls.Config{GetCertificate: noCertificate}), Refused, "refused the handshake"},
+		{answering(func([]byte) string { return "220 mail ESMTP\r\n" }), NotTLS, "does not start with TLS"},
+		{answering(func([]byte) string { return "" }), Closed, "hung up"},
+		{answering(withoutTLS("")), NotTLS, "PostgreSQL"},
+		{answering(withoutTLS("E\x00\x00\x00\x20bad packet")), NotTLS, "PostgreSQL"},
+		{answering(nil), NoConnection, "no connection"},
+	} {
+		got := New().Ask(t.Context(), Request{Address: c.address})
+		if got.Fault != c.want || !strings.Contains(got.Reason, c.reason) {
+			t.Errorf("got %s (%s), want %s", got.Fault, got.Reason, c.want)
 		}
 	}
 }

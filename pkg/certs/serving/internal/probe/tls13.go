@@ -38,8 +38,7 @@ var (
 
 // helloTLS13 asks a TLS 1.3 server for its certificate of one key type, which crypto/tls has
 // no way to do. It goes only as far as the certificate, and sends nothing but the hello.
-func helloTLS13(ctx context.Context, socket net.Conn, request Request) ([]*x509.Certificate, error) {
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
+func helloTLS13(_ context.Context, socket net.Conn, request Request) ([]*x509.Certificate, error) {
 	key, err := ecdh.X25519().GenerateKey(rand.Reader)
 	if err != nil {
 		return nil, err
@@ -142,7 +141,8 @@ func keyShare(serverHello cryptobyte.String) []byte {
 // handshakeKeys derives the server's, by section 7.1. With these fixed sizes, no step can fail.
 func handshakeKeys(shared, hellos []byte) (cipher.AEAD, []byte) {
 	expand := func(secret []byte, label string, hash []byte, size uint16) []byte {
-		key, _ := hkdf.Expand(sha256.New, secret, string(slices.Concat(numbers(size), sized(1, []byte("tls13 "+label)), sized(1, hash))), int(size))
+		info := slices.Concat(numbers(size), sized(1, []byte("tls13 "+label)), sized(1, hash))
+		key, _ := hkdf.Expand(sha256.New, secret, string(info), int(size))
 		return key
 	}
 	nothing, transcript := sha256.Sum256(nil), sha256.Sum256(hellos)
@@ -159,7 +159,8 @@ func certificatesIn(messages cryptobyte.String) (chain []*x509.Certificate) {
 	var kind uint8
 	var body, list, der, ignored cryptobyte.String
 	for messages.ReadUint8(&kind) && messages.ReadUint24LengthPrefixed(&body) {
-		ok := kind == messageCertificate && body.ReadUint8LengthPrefixed(&ignored) && body.ReadUint24LengthPrefixed(&list)
+		ok := kind == messageCertificate && body.ReadUint8LengthPrefixed(&ignored) &&
+			body.ReadUint24LengthPrefixed(&list)
 		for ok && list.ReadUint24LengthPrefixed(&der) && list.ReadUint16LengthPrefixed(&ignored) {
 			certificate, err := x509.ParseCertificate(der)
 			if err != nil {

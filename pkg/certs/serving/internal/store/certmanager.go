@@ -2,29 +2,62 @@ package store
 
 import (
 	"context"
-	"slices"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 )
 
-// Issuance is the state of the cert-manager Certificate that writes a Secret.
-type Issuance struct {
-	// Name is the Certificate's, or empty if there is none.
-	Name string
-	// Unknown is set if Certificates cannot be listed, and the name is from an annotation.
-	Unknown bool
-	// Pending is set if a new certificate is on its way.
-	Pending bool
-	// Failure is why the last attempt failed.
-	Failure string
+const (
+	certificateName = "cert-manager.io/certificate-name"
+	// An ACME order takes minutes, and cert-manager itself tries again an hour after a failure.
+	stuckAfter = time.Hour
+)
+
+// issuersMark leaves out the annotations that users set, such as allow-direct-injection.
+var issuersMark = regexp.MustCompile(`^(controller\.cert-manager\.io/fao|cert-manager\.io/` +
+	`(certificate-name|issuer-(name|kind|group)|common-name|alt-names|(ip|uri|email)-sans|subject-.*))$`)
+
+func isIssuersMark(key, _ string) bool { return issuersMark.MatchString(key) }
+
+// IsTemporary reports whether the leaf is what cert-manager stores until it has the real one.
+func (s Secret) IsTemporary() bool {
+	return s.Leaf() != nil && s.Leaf().Issuer.CommonName == "cert-manager.local"
 }
 
-type certManagerCertificate struct {
+// Issuance is the state of the cert-manager Certificate that writes a Secret.
+type Issuance struct {
+	// Certificate is its name, or empty if there is none.
+	Certificate string
+	Phase       Phase
+	// Reason is cert-manager's word on why it has failed or is waiting, if it gave one.
+	Reason string
+}
+
+// Phase is how far cert-manager is with a renewal.
+type Phase int
+
+// The phases. Stuck has been Issuing for too long, and with Unknown, Certificates cannot be listed.
+const (
+	Idle Phase = iota
+	Issuing
+	Stuck
+	Failed
+	Unknown
+)
+
+// issued is a Certificate or a CertificateRequest.
+type issued struct {
 	Meta metav1.ObjectMeta `json:"metadata"`
 	Spec struct {
 		SecretName string `json:"secretName"`
@@ -32,44 +65,93 @@ type certManagerCertificate struct {
 	Status struct {
 		Conditions      []metav1.Condition `json:"conditions"`
 		LastFailureTime string             `json:"lastFailureTime"`
+		Revision        int                `json:"revision"`
 	} `json:"status"`
 }
 
-// Issuance looks for a Certificate that names the Secret. cert-manager's annotation outlives
-// that, and is copied along, so it counts only if we cannot look.
-func (s Secret) Issuance(ctx context.Context, clients *kube.Clients, catalog kube.Catalog) (Issuance, error) {
-	resource := schema.GroupResource{Group: "cert-manager.io", Resource: "certificates"}
-	name := s.Annotations["cert-manager.io/certificate-name"]
-	annotated := Issuance{Name: name, Unknown: name != ""}
-	served, ok := catalog.Find(resource)
-	if _, failed := catalog.Failed[resource.WithVersion("v1").GroupVersion()]; failed {
-		return annotated, nil
-	} else if !ok {
-		return Issuance{}, nil
-	}
-	certificates, err := kube.List[certManagerCertificate](ctx, clients, served.GroupVersionResource, kube.Scope{Namespace: s.Namespace})
-	if apierrors.IsForbidden(err) {
-		return annotated, nil
-	}
-	if i := slices.IndexFunc(certificates, func(c certManagerCertificate) bool { return c.Spec.SecretName == s.Name }); i >= 0 {
-		return certificates[i].issuance(), nil
-	}
-	return Issuance{}, err
+// Issuances are those of one namespace or of all, by Secret.
+type Issuances struct {
+	bySecret map[types.NamespacedName]Issuance
+	unlisted bool
 }
 
-func (c certManagerCertificate) issuance() Issuance {
-	issuance := Issuance{Name: c.Meta.Name}
-	issuing, ready := meta.FindStatusCondition(c.Status.Conditions, "Issuing"), meta.FindStatusCondition(c.Status.Conditions, "Ready")
+// Of goes by the Certificates. cert-manager's annotation outlives one, and is copied along,
+// so it counts only if we cannot look.
+func (all Issuances) Of(s Secret) Issuance {
+	if name := s.Annotations[certificateName]; all.unlisted && name != "" {
+		return Issuance{Certificate: name, Phase: Unknown}
+	}
+	return all.bySecret[s.Ref()]
+}
+
+// ListIssuances reads CertificateRequests only where a renewal is not done.
+func ListIssuances(
+	ctx context.Context, clients *kube.Clients, catalog kube.Catalog, namespace string, now time.Time,
+) (Issuances, error) {
+	group, scope := schema.GroupVersion{Group: "cert-manager.io", Version: "v1"}, kube.Scope{Namespace: namespace}
+	all := Issuances{bySecret: map[types.NamespacedName]Issuance{}, unlisted: catalog.Failed[group] != nil}
+	if _, served := catalog.Find(group.WithResource("certificates").GroupResource()); !served || all.unlisted {
+		return all, nil
+	}
+	requests := sync.OnceValue(func() []issued {
+		requests, _ := kube.List[issued](ctx, clients, group.WithResource("certificaterequests"), scope)
+		return requests // They only add a reason, and a role may lack them.
+	})
+	err := kube.Each(ctx, clients, group.WithResource("certificates"), scope, func(c issued) error {
+		issuance := issuanceOf(c, now)
+		if issuance.Phase != Idle {
+			issuance.Reason = strings.Trim(issuance.Reason+"; "+waitingFor(c, requests()), "; ")
+		}
+		all.bySecret[types.NamespacedName{Namespace: c.Meta.Namespace, Name: c.Spec.SecretName}] = issuance
+		return nil
+	})
+	if apierrors.IsForbidden(err) {
+		return Issuances{unlisted: true}, nil
+	}
+	return all, err
+}
+
+func issuanceOf(c issued, now time.Time) Issuance {
+	condition := func(kind string) metav1.Condition {
+		return ptr.Deref(meta.FindStatusCondition(c.Status.Conditions, kind), metav1.Condition{})
+	}
+	isOutdated := func(of metav1.Condition) bool {
+		return of.ObservedGeneration > 0 && of.ObservedGeneration < c.Meta.Generation
+	}
+	issuance, issuing, ready := Issuance{Certificate: c.Meta.Name}, condition("Issuing"), condition("Ready")
+	since := issuing.LastTransitionTime
+	switch {
+	case issuing.Status == metav1.ConditionTrue && !since.IsZero() && now.Sub(since.Time) > stuckAfter:
+		issuance.Phase = Stuck
 	// An edit that cert-manager has not seen yet may be about to cause a renewal.
-	unseen := ready != nil && ready.ObservedGeneration > 0 && ready.ObservedGeneration < c.Meta.Generation
-	issuance.Pending = unseen || issuing != nil && issuing.Status == metav1.ConditionTrue
-	if !issuance.Pending && issuing != nil && (issuing.Reason == "Failed" || c.Status.LastFailureTime != "") {
-		issuance.Failure = issuing.Reason + ": " + issuing.Message
+	case issuing.Status == metav1.ConditionTrue || isOutdated(ready):
+		issuance.Phase = Issuing
+	case isOutdated(issuing) && ready.Status == metav1.ConditionFalse:
+		issuance.Phase = Issuing
+	// cert-manager leaves the failure of an earlier spec in place.
+	case !isOutdated(issuing) && issuing.Type != "" && (issuing.Reason == "Failed" || c.Status.LastFailureTime != ""):
+		issuance.Phase, issuance.Reason = Failed, issuing.Reason+": "+issuing.Message
 	}
 	return issuance
 }
 
-// IsTemporary reports whether the leaf is what cert-manager stores until it has the real one.
-func (s Secret) IsTemporary() bool {
-	return s.Leaf() != nil && s.Leaf().Issuer.CommonName == "cert-manager.local"
+// waitingFor returns what the request for the Certificate's next revision says, or "".
+func waitingFor(c issued, requests []issued) (reason string) {
+	for _, r := range requests {
+		revision, numbered := r.Meta.Annotations["cert-manager.io/certificate-revision"]
+		if r.Meta.Namespace != c.Meta.Namespace || r.Meta.Annotations[certificateName] != c.Meta.Name ||
+			numbered && revision != strconv.Itoa(c.Status.Revision+1) {
+			continue
+		}
+		if len(r.Status.Conditions) == 0 {
+			reason = "CertificateRequest " + r.Meta.Name + " has not been approved"
+		}
+		for _, condition := range r.Status.Conditions {
+			isNo := condition.Type == "Denied" || condition.Type == "InvalidRequest"
+			if isNo == (condition.Status == metav1.ConditionTrue) {
+				return "CertificateRequest " + r.Meta.Name + " says: " + condition.Message
+			}
+		}
+	}
+	return reason
 }

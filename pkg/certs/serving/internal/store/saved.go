@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,7 +28,8 @@ func WriteBackup(to io.Writer, secrets []Secret) error {
 	for _, s := range secrets {
 		secret := s.DeepCopy()
 		secret.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}
-		secret.ObjectMeta = metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name, Labels: s.Labels, Annotations: s.Annotations}
+		secret.ObjectMeta = metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}
+		secret.Labels, secret.Annotations = s.Labels, s.Annotations
 		document, err := yaml.Marshal(secret)
 		if err != nil {
 			return err
@@ -67,7 +69,9 @@ func ParseSaved(data []byte, name types.NamespacedName) (saved Saved, _ error) {
 		}
 	}
 	// A manifest often leaves out the namespace.
-	isAnother := func(s Secret) bool { return s.Name != name.Name || s.Namespace != name.Namespace && s.Namespace != "" }
+	isAnother := func(s Secret) bool {
+		return s.Name != name.Name || cmp.Or(s.Namespace, name.Namespace) != name.Namespace
+	}
 	if named := slices.DeleteFunc(slices.Clone(all), isAnother); len(named) > 0 {
 		all = named
 	}
@@ -94,7 +98,8 @@ func savedSecrets(text []byte) (all []Secret, _ error) {
 		}
 		if err != nil {
 			// The library's message can quote a key.
-			return nil, fmt.Errorf("is not a valid Secret: document %d is not YAML or JSON, or has data that is not base64", number)
+			return nil, fmt.Errorf("is not a valid Secret: "+
+				"document %d is not YAML or JSON, or has data that is not base64", number)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/url"
@@ -21,16 +21,16 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 )
 
-var kinds = []struct {
-	name     string
-	resource schema.GroupVersionResource
-}{
-	{"ValidatingWebhookConfiguration", admissionv1.SchemeGroupVersion.WithResource("validatingwebhookconfigurations")},
-	{"MutatingWebhookConfiguration", admissionv1.SchemeGroupVersion.WithResource("mutatingwebhookconfigurations")},
-	{"APIService", schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}},
-	{"CustomResourceDefinition", schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}},
+const admission = "admissionregistration.k8s.io"
+
+var kinds = []struct{ name, group string }{
+	{"ValidatingWebhookConfiguration", admission},
+	{"MutatingWebhookConfiguration", admission},
+	{"APIService", "apiregistration.k8s.io"},
+	{"CustomResourceDefinition", "apiextensions.k8s.io"},
 }
 
 // Hook is one caBundle, with the server that it is for.
@@ -49,6 +49,7 @@ type Hook struct {
 
 	resource schema.GroupVersionResource
 	pointer  string
+	managers []metav1.ManagedFieldsEntry
 }
 
 func (h *Hook) String() string { return h.Kind + " " + h.Name }
@@ -72,11 +73,14 @@ type webhook struct {
 // Find returns the cluster's hooks, and the resources that the user may not list.
 func Find(ctx context.Context, clients *kube.Clients) (hooks []*Hook, unread []schema.GroupResource, _ error) {
 	for _, kind := range kinds {
-		err := kube.Each(ctx, clients, kind.resource, kube.Scope{}, func(o object) error {
+		plural := strings.ToLower(kind.name) + "s"
+		resource := schema.GroupVersionResource{Group: kind.group, Version: "v1", Resource: plural}
+		err := kube.Each(ctx, clients, resource, kube.Scope{}, func(o object) error {
 			add := func(config admissionv1.WebhookClientConfig, pointer string) {
 				h := &Hook{
 					Kind: kind.name, Name: o.Meta.Name, Bundle: config.CABundle, Insecure: o.Spec.Insecure,
-					InjectedFrom: o.Meta.Annotations["cert-manager.io/inject-ca-from-secret"], resource: kind.resource, pointer: pointer + "/caBundle",
+					InjectedFrom: o.Meta.Annotations["cert-manager.io/inject-ca-from-secret"],
+					resource:     resource, pointer: pointer + "/caBundle", managers: o.Meta.ManagedFields,
 				}
 				h.locate(config)
 				if h.Host != "" {
@@ -91,7 +95,7 @@ func Find(ctx context.Context, clients *kube.Clients) (hooks []*Hook, unread []s
 			return nil
 		})
 		if apierrors.IsForbidden(err) {
-			unread = append(unread, kind.resource.GroupResource())
+			unread = append(unread, resource.GroupResource())
 		} else if err != nil {
 			return nil, nil, err
 		}
@@ -116,7 +120,8 @@ func (h *Hook) Trusts(chain []*x509.Certificate, now time.Time) bool {
 	if h.Insecure || len(chain) == 0 {
 		return h.Insecure
 	}
-	options := x509.VerifyOptions{Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	usages := []x509.ExtKeyUsage{x509.ExtKeyUsageAny}
+	options := x509.VerifyOptions{Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: usages}
 	if len(h.Bundle) > 0 {
 		options.Roots = x509.NewCertPool()
 		options.Roots.AppendCertsFromPEM(h.Bundle)
@@ -137,11 +142,22 @@ func (h *Hook) Permission() kube.Permission {
 // roots that are there stay, as Pods serve the old certificate for a while.
 func (h *Hook) Add(ctx context.Context, clients *kube.Clients, root *x509.Certificate) error {
 	grown := bundle.AppendPEM(h.Bundle, root)
-	patch := fmt.Appendf(nil, `[{"op":"test","path":%[1]q,"value":%[2]q},{"op":"replace","path":%[1]q,"value":%[3]q}]`,
-		h.pointer, base64.StdEncoding.EncodeToString(h.Bundle), base64.StdEncoding.EncodeToString(grown))
-	if _, err := clients.Metadata.Resource(h.resource).Patch(ctx, h.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}); err != nil {
+	send := func(patch ...map[string]any) (*metav1.PartialObjectMetadata, error) {
+		body, _ := json.Marshal(patch) // It holds only what came as JSON.
+		options := metav1.PatchOptions{FieldManager: kube.FieldManager}
+		return clients.Metadata.Resource(h.resource).Patch(ctx, h.Name, types.JSONPatchType, body, options)
+	}
+	after, err := send(
+		map[string]any{"op": "test", "path": h.pointer, "value": h.Bundle},
+		map[string]any{"op": "replace", "path": h.pointer, "value": grown})
+	if err == nil {
+		h.Bundle = grown
+		if managers := store.HandedBack(h.managers, after.ManagedFields); managers != nil {
+			_, err = send(map[string]any{"op": "replace", "path": "/metadata/managedFields", "value": managers})
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("adding the root to the caBundle of %s: %w", h, err)
 	}
-	h.Bundle = grown
 	return nil
 }

@@ -34,7 +34,7 @@ volumes:
 			if err := yaml.UnmarshalStrict([]byte(volumes+field+": ["+container+"]"), &pod); err != nil {
 				t.Fatal(err)
 			}
-			if got := fmt.Sprint(uses(pod, "web", []string{"tls.crt", "tls.key"})); got != want {
+			if got := fmt.Sprint(uses(nil, pod, "web", []string{"tls.crt", "tls.key"})); got != want {
 				t.Errorf("%s %s: got %s, want %s", field, container, got, want)
 			}
 		}
@@ -55,8 +55,27 @@ func TestReloaded(t *testing.T) {
 		{"reloader.stakater.com/search", "true", "reloader.stakater.com/match", true},
 	} {
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{c.onSecret: "true"}}}
-		if got := reloaded(map[string]string{c.key: c.value}, secret); got != c.want {
+		if got := reloaded(map[string]string{c.key: c.value}, nil, secret); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
+		}
+	}
+}
+
+func TestReloadersExclusions(t *testing.T) {
+	type annotations = map[string]string
+	const auto, exclude = "reloader.stakater.com/auto", "secrets.exclude.reloader.stakater.com/reload"
+	for i, c := range []struct {
+		own, template annotations
+		want          bool
+	}{
+		{annotations{auto: "true", exclude: "db, web"}, nil, false},
+		{annotations{auto: "True", exclude: "web-2"}, nil, true},
+		{annotations{exclude: "web"}, annotations{auto: "true"}, false},
+		{nil, annotations{auto: "true", exclude: "web"}, true},
+		{annotations{auto: "false"}, annotations{auto: "true"}, false},
+	} {
+		if got := reloaded(c.own, c.template, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web"}}); got != c.want {
+			t.Errorf("case %d: got %t", i, got)
 		}
 	}
 }

@@ -1,0 +1,223 @@
+package serving
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
+)
+
+const (
+	// After this long, a wait explains the first endpoint that is wrong.
+	explainAfter = 15 * time.Second
+	// The kubelet looks at a Pod's volumes every 60 to 90 seconds, and then the server must reload.
+	kubeletDelay = 2 * time.Minute
+	// A wait tries this often to reach a port that is not known to serve the certificate.
+	triesAtUnknownPort = 4
+	// An endpoint is broken if it refuses handshakes in this many rounds in a row, and for its
+	// patience or until the wait ends. A load balancer also hangs up while its servers restart.
+	refusedRounds                 = 3
+	alertPatience, hangUpPatience = 15 * time.Second, time.Minute
+)
+
+// waitClock is where a wait stands.
+type waitClock struct {
+	elapsed, left time.Duration
+	isEndless     bool
+}
+
+func (c waitClock) isOver() bool { return !c.isEndless && c.left <= 0 }
+
+func (c waitClock) nextPause() time.Duration {
+	next := min(max(c.elapsed/10, shortestPause), longestPause)
+	if c.isEndless {
+		return next
+	}
+	return min(next, c.left)
+}
+
+// step is what a wait does after a round. It ends when nothing is awaited.
+type step struct {
+	outcome
+	restart []workload.Ref
+	awaited []string
+}
+
+func nextStep(p plan, o outcome, clock waitClock) step {
+	judged := judge(p, o)
+	next := step{outcome: noteRefusals(p, o, judged, clock)}
+	// No wait can help a copy that was never renewed.
+	if clock.isOver() || o.abandoned {
+		return next
+	}
+	for _, j := range judged {
+		isUnknown := j.inDoubt && o.pods[j.pod.UID].tries < triesAtUnknownPort
+		if !isUnknown && (!j.State.Fails() || isHopeless(p, o, j)) {
+			continue
+		}
+		next.awaited = append(next.awaited, fmt.Sprintf("%s, which is %s", j, j.State))
+		i := slices.IndexFunc(j.Endpoints, func(e Endpoint) bool { return e.State.Fails() })
+		isLate := clock.elapsed > kubeletDelay || j.Kind != KindPod && clock.elapsed > explainAfter
+		if i >= 0 && (isLate || j.Endpoints[i].Address == "") && !slices.Contains(next.explained, j.Kind) {
+			next.explained = append(slices.Clip(next.explained), j.Kind)
+			next.add(Warning, NotServed, "still waiting: %s", explain(j, i)).Advice = advise(p, o, j, i)
+		}
+	}
+	// A server that reloads by itself first gets the time to. A short wait leaves half for the rollout.
+	hadTime := p.now.Sub(o.after.WrittenAt) > kubeletDelay && !o.after.WrittenAt.IsZero() ||
+		clock.elapsed > kubeletDelay || !clock.isEndless && clock.elapsed > clock.left
+	for _, w := range o.workloads {
+		isRolling := isAwaited(p, o, w) && w.Rollout != workload.Complete
+		isDue := p.RestartStale && w.Obstacle == "" && !isRolling && !slices.Contains(o.rolled, w.Ref) && servesStale(judged, w)
+		if isDue && (w.Frozen() && !w.Reloader || hadTime) {
+			next.restart = append(next.restart, w.Ref)
+		}
+		if isDue || isRolling && w.Rollout == workload.UnderWay {
+			next.awaited = append(next.awaited, "the rollout of "+w.String())
+		}
+	}
+	if o.podsUnlisted {
+		next.awaited = append(next.awaited, "the list of Pods")
+	}
+	return next
+}
+
+// isHopeless reports whether waiting cannot help: a controller goes on serving something else for
+// a host that the certificate lacks, and a Pod may never get it unless something replaces the Pod.
+func isHopeless(p plan, o outcome, j judgment) bool {
+	if j.Kind != KindPod {
+		mayChange := func(e Endpoint) bool { return e.State == Stale || e.State == Unreachable }
+		return !o.covers(j.Host) && !slices.ContainsFunc(j.Endpoints, mayChange)
+	}
+	w, isKnown := findWorkload(o.target, j.pod.Workload)
+	return isKnown && (isAwaited(p, o, w) && w.Rollout == workload.Stuck ||
+		j.pod.Frozen && isStale(j) && !w.Reloader && w.Rollout != workload.UnderWay)
+}
+
+// servesStale goes by the workload's Pods, and by its address if none of those could be probed.
+func servesStale(judged []judgment, w workload.Workload) bool {
+	if own := podsOf(judged, w.Ref); slices.ContainsFunc(own, func(j judgment) bool { return isSeenAtPod(j) || !j.inDoubt }) {
+		return slices.ContainsFunc(own, isStale)
+	}
+	return slices.ContainsFunc(judged, func(j judgment) bool {
+		isOwn := j.Kind == w.Kind && j.Namespace == w.Namespace && j.Name == w.Name
+		return isStale(j) && (isOwn || j.Kind == KindAddress && w.HasService)
+	})
+}
+
+// withBaseline remembers what worked before the write, and keeps none of the sightings.
+func withBaseline(f, before facts) facts {
+	f.others, f.outcomes = before.others, collect(before.outcomes, func(o outcome) outcome {
+		o.worked = o.serving.Clone()
+		for _, sightings := range o.hosts {
+			for _, s := range filter(sightings, func(s sighting) bool { return s.Fault == "" }) {
+				o.worked.Insert(spot{host: s.host, address: s.address})
+			}
+		}
+		o.hosts, o.pods = nil, nil
+		return o
+	})
+	return f
+}
+
+// refusal is since when, and in how many rounds, an endpoint has refused handshakes.
+type refusal struct {
+	since  time.Duration
+	rounds int
+}
+
+// noteRefusals finds an endpoint that the write broke. One that is stale or out of reach is none.
+func noteRefusals(p plan, o outcome, judged []judgment, clock waitClock) outcome {
+	isRolling := slices.ContainsFunc(o.workloads, func(w workload.Workload) bool {
+		return isAwaited(p, o, w) && w.Rollout == workload.UnderWay
+	})
+	earlier := o.refusing
+	o.refusing, o.broken = map[spot]refusal{}, ""
+	for _, j := range judged {
+		for _, e := range j.evidence {
+			// A server may hang up because it limits connections, or is being replaced.
+			isExcused := e.Fault == probe.Closed && (e.midStreak || isRolling)
+			if !o.replaces() || !o.worked.Has(e.spot) || !isRefusal(e.Fault) || isExcused {
+				continue
+			}
+			r, patience := cmp.Or(earlier[e.spot], refusal{since: clock.elapsed}), alertPatience
+			if r.rounds++; e.Fault == probe.Closed {
+				patience = hangUpPatience
+			}
+			if o.refusing[e.spot] = r; r.rounds >= refusedRounds && (clock.isOver() || clock.elapsed-r.since >= patience) {
+				o.broken = fmt.Sprintf("%s at %s completed handshakes before the write, and kept refusing them after it",
+					j, e.address)
+			}
+		}
+	}
+	return o
+}
+
+// whyNotRestorable says why the previous certificate cannot be put back, or returns "".
+func whyNotRestorable(p plan, o outcome) string {
+	switch {
+	case p.SkipRollback:
+		return "--rollback=false leaves the new certificate in place"
+	case o.overwritten:
+		return "someone else has changed the Secret since"
+	case o.before.Flaw != nil:
+		return "servers cannot load what the Secret held before, so that is not put back"
+	case bundle.CheckValidity(o.before.Leaf(), p.now) != nil:
+		return "the previous certificate is no longer valid, so it is not put back"
+	}
+	return ""
+}
+
+func mustRollBack(f facts) bool {
+	return slices.ContainsFunc(f.outcomes, func(o outcome) bool { return o.broken != "" && whyNotRestorable(f.plan, o) == "" })
+}
+
+// reversed plans to put back every certificate that the run replaced, as far as it is still
+// valid and stored, which has each Secret as it is now, still holds ours.
+func reversed(failed facts, stored []store.Secret) facts {
+	f := facts{plan: failed.plan, backup: failed.backup}
+	for i, o := range failed.outcomes {
+		o.overwritten = !o.abandoned && !store.SameChain(stored[i].Chain, o.after.Chain)
+		if !o.replaces() || o.abandoned || whyNotRestorable(f.plan, o) != "" {
+			o.before, o.hooks, o.restart = o.after, nil, nil
+			f.outcomes = append(f.outcomes, o)
+			continue
+		}
+		t := target{
+			before: stored[i], after: stored[i].Restoring(o.before), previous: o.after.Chain, mirroredBy: o.mirroredBy,
+			servers: o.servers, workloads: o.workloads, restart: o.rolled,
+			hooks:    collect(o.hooks, func(h hook) hook { return hook{Hook: h.Hook} }),
+			findings: filter(o.findings, func(f Finding) bool { return f.Severity == Warning }),
+		}
+		t.fronts = collect(o.fronts, func(f front) front {
+			return front{Binding: f.Binding, hosts: filter(f.Hosts(dnsNames(t.after.Leaf())), t.covers)}
+		})
+		if o.broken != "" {
+			t.add(Warning, BrokeEndpoint, "the previous certificate is put back, as %s", o.broken)
+			t.add(Problem, BrokeEndpoint, "%s; the previous certificate was put back", o.broken).Advice = likelyCause(o)
+		}
+		f.outcomes = append(f.outcomes, outcome{target: t, rolledBack: true, answering: o.answering, serving: o.serving})
+	}
+	return f
+}
+
+func likelyCause(o outcome) problem.Advice {
+	old, renewed := leafOf(o.previous), o.after.Leaf()
+	switch change := keyChange(old, renewed); {
+	case change != "":
+		return problem.Sayf("the likely cause is that the type of key changed %s; have the certificate reissued "+
+			"for the old type, or allow the new one in the server's cipher suites and curves", change)
+	case unusable(o.after) != "":
+		return problem.Sayf("the likely cause is the new certificate: %s", unusable(o.after))
+	case !bytes.Equal(old.RawIssuer, renewed.RawIssuer):
+		return problem.Sayf("the likely cause is the new issuer, %s; see the server's log", bundle.Name(renewed.Issuer))
+	}
+	return problem.Sayf("the server probably could not load the new key or chain; see its log")
+}

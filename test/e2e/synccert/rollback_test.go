@@ -1,0 +1,76 @@
+package synccert
+
+import (
+	"bytes"
+	"crypto/tls"
+	"maps"
+	"net"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
+)
+
+// serveRSAOnly serves what the Secret "web" holds at that moment, with no suite for any other key.
+func (s site) serveRSAOnly() *net.TCPAddr {
+	load := func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		secret, err := s.plane.Client.CoreV1().Secrets(s.namespace).Get(hello.Context(), "web", metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		certificate, err := tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"])
+		return &certificate, err
+	}
+	suites := []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256}
+	return s.serveTLS(&tls.Config{GetCertificate: load, MaxVersion: tls.VersionTLS12, CipherSuites: suites})
+}
+
+func TestARenewalThatBreaksAServerIsTakenBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
+	before, address := s.store("web", old, with("tls.crt", []byte("as it was\n"), old.chainPEM())), s.serveRSAOnly()
+	s.store("copy", old)
+	s.expose("shop", "web", s.host("www"), address)
+
+	s.run(s.renew(renewed, "--dry-run")...).Exits(0, "Warning: the type of key changes from RSA 2048 to ECDSA P-256")
+	s.run(s.renew(renewed, "--update-copies", "--wait-timeout=2s")...).Exits(1, "Rolled back", "current      "+s.host("www"),
+		"completed handshakes before the write", "the likely cause is that the type of key changed").Lacks("--address")
+	if !maps.EqualFunc(s.secret("web").Data, before.Data, bytes.Equal) {
+		t.Error("the Secret does not hold the bytes that it held")
+	}
+	s.wantStored("copy", old)
+	harness.Must(t, serves(t.Context(), address.String(), s.host("www"), old))
+
+	s.run(s.renew(renewed, "--rollback=false", "--wait-timeout=2s")...).Exits(1, "refused the handshake", "type of key changed")
+	s.wantStored("web", renewed)
+	// What did not work before the write is no reason to take it back.
+	next := issue(s.host("www"))
+	s.run(s.renew(next, "--wait-timeout=2s", "-o", "json")...).Exits(1, `"fault": "refused"`).Lacks("rolledBack")
+	s.wantStored("web", next)
+}
+
+func TestAWorkloadThatBreaksOnItsRestartIsRestartedAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	n := s.startNode()
+	old := issue(s.host("www"), ageing, withRSAKey(t))
+	s.store("web", old)
+	s.service(`{port: 443, targetPort: 8443}`)
+	s.workload("Deployment", "name: app", "", envFromWeb, "")
+	n.runPod("app", "app-1", ports{8443: s.serve(old.TLS(intermediate))})
+	replace := func(gone, name string) func() {
+		return func() {
+			n.runPod("app", name, ports{8443: s.serveRSAOnly()})
+			s.kubectl("delete", "pod", gone, "--wait=false")
+		}
+	}
+
+	args := s.args(s.renew(issue(s.host("www")), "--restart", "-o", "json")...)
+	wait := harness.Background(t, harness.Command(t, s.plane.Kubeconfig, args...))
+	s.finishRollout("app", 2, replace("app-1", "app-2"))
+	s.finishRollout("app", 3, replace("app-2", "app-3"))
+	s.wantStates(wait().Exits(1, `"rolledBack": true`, `"cause": "broke-endpoint"`), "Pod app-3 www current")
+	s.wantStored("web", old)
+}
