@@ -31,7 +31,7 @@ func ParseRecipients(flag string, keys []string) (Recipients, error) {
 		if err != nil {
 			// The parser's error may quote the text, which may be a private key.
 			return nil, problem.Failf("%s number %d is not an age public key", flag, i+1).
-				Hintf("it starts with age1; 'age-keygen -y KEYFILE' prints it")
+				Then("it starts with age1; to print that of a key file", problem.Shell("age-keygen", "-y", "KEYFILE"))
 		}
 		all = append(all, recipients...)
 	}
@@ -61,7 +61,8 @@ func ReadIdentities(flag string, paths []string) (Identities, error) {
 		identities, err := age.ParseIdentities(strings.NewReader(trimLines(string(data))))
 		if err != nil {
 			return nil, problem.Failf("%s %s is not an age key file", flag, path).
-				Hintf("give the file that age-keygen wrote; if it has a passphrase, open it first with 'age --decrypt'")
+				Hintf("give the file that age-keygen wrote").
+				Then("if it has a passphrase, open it first", problem.Shell("age", "--decrypt", "--output", "OPENED", path))
 		}
 		all = append(all, identities...)
 	}

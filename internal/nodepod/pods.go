@@ -17,12 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 const (
@@ -150,21 +150,19 @@ func (p *Pods) persist(ctx context.Context, limit time.Duration, attempt func() 
 	// likelier once other attempts have failed.
 	start := time.Now()
 	believeRefusalAt := start.Add(3 * time.Second)
-	for {
-		err := attempt()
+	return wait.PollUntilContextCancel(ctx, pollEvery, true, func(context.Context) (done bool, err error) {
+		err = attempt()
 		if lasting, is := errors.AsType[final](err); is {
-			return lasting.error
+			return true, lasting.error
 		}
 		if !isRefusal(err) {
 			believeRefusalAt = time.Now().Add(time.Minute)
 		}
 		if err == nil || time.Now().After(believeRefusalAt) || time.Since(start) > limit {
-			return err
+			return true, err
 		}
-		if err := retry.Sleep(ctx, pollEvery); err != nil {
-			return err
-		}
-	}
+		return false, nil
+	})
 }
 
 func isRefusal(err error) bool {
@@ -182,7 +180,7 @@ func unusable(ctx context.Context, node string, err error) error {
 	case strings.Contains(text, "PodSecurity"):
 		failure = failure.Hintf("the Pod mounts a folder of the node: name a namespace that allows it with --node-namespace")
 	case apierrors.IsForbidden(err) && strings.Contains(text, " cannot "):
-		failure = failure.Hintf("'kubectl secrets help kubeadm' names the role that the Pods need")
+		failure = failure.Then("for the role that the Pods need, see", problem.Help("kubeadm"))
 	}
 	return failure.Hintf("%s", withoutPods(node))
 }

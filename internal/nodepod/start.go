@@ -98,7 +98,8 @@ func (p *Pods) toolbox(ctx context.Context, nodeName string) (toolbox, error) {
 	case err != nil:
 		return toolbox{}, unusable(ctx, nodeName, fmt.Errorf("cannot prepare a Pod for node %s: %w", nodeName, err))
 	case node == nil:
-		return toolbox{}, problem.Failf("the cluster has no node %s", nodeName).Hintf("'kubectl get nodes' shows their names")
+		return toolbox{}, problem.Failf("the cluster has no node %s", nodeName).
+			Then("to see their names", problem.Kubectl("get", "nodes"))
 	case p.options.Image != "":
 		return toolbox{image: image}, nil
 	case image == "":

@@ -55,7 +55,8 @@ func run(ctx context.Context, binary string, secrets int) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %d Secrets in a snapshot of %d MiB | time | plugin's CPU | peak memory | target |\n|---|---|---|---|---|\n",
+	fmt.Printf("| %d Secrets in a snapshot of %d MiB | time | plugin's CPU | peak memory | target |\n"+
+		"|---|---|---|---|---|\n",
 		secrets, info.Size()>>20)
 	for _, line := range []string{
 		"extract -A", "extract -A -o json", "extract -A -o yaml", "extract -A --emit-secrets", "status --check",

@@ -37,7 +37,8 @@ Otherwise give the config of its time. It exits 1 if a Secret is missing, or no 
   kubectl secrets extract --etcd-snapshot snapshot.db -A
 
   # Bring back one Secret
-  kubectl secrets extract db -n shop --etcd-snapshot snapshot.db --identity age.key --emit-secrets | kubectl create -f -`,
+  kubectl secrets extract db -n shop --etcd-snapshot snapshot.db --identity age.key --emit-secrets |
+    kubectl create -f -`,
 		TakesArgs: true,
 	}
 	j := &job{Flags: encryption.NewFlags(c, "default none")}

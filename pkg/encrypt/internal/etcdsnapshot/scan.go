@@ -108,7 +108,7 @@ func (f *File) view(read func(*bbolt.Cursor) error) (err error) {
 	}()
 	db, err := bbolt.Open(f.name, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return problem.Failf("%s is in use by a running etcd", f.name).Hintf("%s", howToTake)
+		return problem.Failf("%s is in use by a running etcd", f.name).With(howToTake)
 	}
 	if err != nil {
 		return f.damaged(err)

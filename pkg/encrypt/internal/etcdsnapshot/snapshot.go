@@ -39,7 +39,7 @@ func Open(ctx context.Context, name, prefix string) (*File, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, problem.Failf("%s is not an etcd snapshot: it is not a regular file", name).Hintf("%s", howToTake)
+		return nil, problem.Failf("%s is not an etcd snapshot: it is not a regular file", name).With(howToTake)
 	}
 	file, err := os.Open(name)
 	if err != nil {
@@ -62,7 +62,7 @@ func Open(ctx context.Context, name, prefix string) (*File, error) {
 // Prefix is the start of every path of the cluster, with a slash at its end.
 func (f *File) Prefix() string { return f.prefix }
 
-const howToTake = "give a file that 'etcdctl snapshot save' wrote"
+var howToTake = problem.Advise("give a file that etcdctl wrote", problem.Shell("etcdctl", "snapshot", "save", "FILE"))
 
 func (f *File) checkHeader(file io.ReaderAt) error {
 	head := make([]byte, boltMagicAt+4)
@@ -74,7 +74,7 @@ func (f *File) checkHeader(file io.ReaderAt) error {
 		return nil
 	}
 	if n == 0 {
-		return problem.Failf("%s is not an etcd snapshot: it is empty", f.name).Hintf("%s", howToTake)
+		return problem.Failf("%s is not an etcd snapshot: it is empty", f.name).With(howToTake)
 	}
 	for magic, what := range map[string]string{
 		"\x1f\x8b":            "compressed with gzip; unpack it first",
@@ -87,7 +87,7 @@ func (f *File) checkHeader(file io.ReaderAt) error {
 			return problem.Failf("%s is not an etcd snapshot: it is %s", f.name, what)
 		}
 	}
-	return problem.Failf("%s is not an etcd snapshot", f.name).Hintf("%s", howToTake)
+	return problem.Failf("%s is not an etcd snapshot", f.name).With(howToTake)
 }
 
 func (f *File) checkSum(ctx context.Context, file io.Reader) error {

@@ -63,7 +63,7 @@ type Extraction struct {
 	Snapshot string `json:"snapshot"`
 	// Secrets are sorted by namespace and name.
 	Secrets []*Secret `json:"secrets"`
-	Emitted int      `json:"emitted"`
+	Emitted int       `json:"emitted"`
 	// NotChecked is what the listing does not show.
 	NotChecked []string `json:"notChecked,omitempty"`
 	Error      string   `json:"error,omitempty"`

@@ -1,7 +1,6 @@
 package staticpod
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	_ "embed"
@@ -13,11 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 )
 
 var (
@@ -82,7 +81,11 @@ func (n Nodes) Restart(ctx context.Context, node string) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	return cmp.Or(notFound, error(problem.Refusef("%w", err).Hintf("after several restarts in ten minutes, the kubelet waits up to five minutes before the next")))
+	if notFound != nil {
+		return notFound
+	}
+	return problem.Refusef("%w", err).
+		Hintf("after several restarts in ten minutes, the kubelet waits up to five minutes before the next")
 }
 
 // ErrNotEdited means that a manifest is as it was, and that its server was not restarted.
@@ -130,41 +133,45 @@ func (n Nodes) Configure(ctx context.Context, node, file, hash string) error {
 	case exited && exit.Code == exitRestored:
 		return n.restored(ctx, node, trial, strings.TrimSpace(exit.Message))
 	case exited && exit.Code == exitNotRestored:
-		return problem.Refusef("the API server on %s was not ready within %s, and its previous manifest was not restored: %w", node, trial, err).
+		return problem.Refusef("the API server on %s was not ready within %s, "+
+			"and its previous manifest was not restored: %w", node, trial, err).
 			Hintf("that manifest is %s; its server cannot read anything that has been encrypted", keptPath)
 	}
 	return problem.Refusef("cannot tell what became of the new manifest on %s: %w", node, err).
-		Hintf("if its API server stays down, run this there: mv %s %s", keptPath, ManifestPath).
-		Hintf("the key does not encrypt anything yet: once the server is up, run the same command again")
+		Then("if its API server stays down, run this there", problem.Shell("mv", keptPath, ManifestPath)).
+		Hintf("once the server is up, run the same command again")
 }
 
 // restored waits for the server of the previous manifest, and returns the failure of the new one.
 func (n Nodes) restored(ctx context.Context, node string, trial time.Duration, logEnds string) error {
-	failure := problem.Refusef("the API server on %s was not ready within %s with the encryption config, so the node restored its previous manifest", node, trial)
+	failure := problem.Refusef("the API server on %s was not ready within %s with the encryption config, "+
+		"so the node restored its previous manifest", node, trial)
 	for line := range strings.Lines(logEnds) {
 		failure = failure.Hintf("one of its last two logs ended with: %s", strings.TrimSpace(line))
 	}
 	if _, err := n.await(ctx, node, func(now Server) bool { return now.Ready && now.ConfigFlag == "" }); err != nil {
 		failure = failure.Hintf("it has not yet been seen ready with the previous manifest either")
 	}
-	return failure.Hintf("the key does not encrypt anything yet: mend the cause, or raise --wait-timeout if the server is only slow, and run the same command again")
+	return failure.Hintf("mend the cause, or raise --wait-timeout if the server is only slow, " +
+		"and run the same command again")
 }
 
 // await rides out the time in which the API is away.
-func (n Nodes) await(ctx context.Context, node string, wanted func(Server) bool) (Server, error) {
-	for start := time.Now(); ; {
+func (n Nodes) await(ctx context.Context, node string, wanted func(Server) bool) (found Server, err error) {
+	start := time.Now()
+	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		servers, err := List(ctx, n.Core)
 		if i := slices.IndexFunc(servers, func(s Server) bool { return s.Node == node && wanted(s) }); i >= 0 {
-			return servers[i], nil
+			found = servers[i]
+			return true, nil
 		}
-		if time.Since(start) > n.Patience {
-			return Server{}, problem.Refusef("%w", errors.Join(fmt.Errorf("the API server on %s has not come back within %s", node, n.Patience), err)).
-				Hintf("its log is on the node, under /var/log/pods")
+		if time.Since(start) <= n.Patience {
+			return false, nil
 		}
-		if err := retry.Sleep(ctx, time.Second); err != nil {
-			return Server{}, err
-		}
-	}
+		late := fmt.Errorf("the API server on %s has not come back within %s", node, n.Patience)
+		return false, problem.Refusef("%w", errors.Join(late, err)).Hintf("its log is on the node, under /var/log/pods")
+	})
+	return found, err
 }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int(d.Seconds())) }

@@ -63,13 +63,15 @@ func (p Plan) TakesTheAPIAway() bool { return p.total == 1 && p.Restarts() }
 // Steps describe the plan to the user.
 func (p Plan) Steps() (steps []string) {
 	if nodes := p.toConfigure(); nodes != nil {
-		steps = append(steps, fmt.Sprintf("add the flags and the mount to %s on %s, which restarts the API server, one node at a time", ManifestPath, strings.Join(nodes, ", ")))
+		steps = append(steps, fmt.Sprintf("add the flags and the mount to %s on %s, "+
+			"which restarts the API server, one node at a time", ManifestPath, strings.Join(nodes, ", ")))
 	}
 	if p.Records() {
 		steps = append(steps, "record the flags and the mount in the ConfigMap "+KubeadmConfig+", so that an upgrade keeps them")
 	}
 	if nodes := p.toRestart(); nodes != nil {
-		return append(steps, fmt.Sprintf("restart the API server on %s after each change of the config, one at a time", strings.Join(nodes, ", ")))
+		return append(steps, fmt.Sprintf("restart the API server on %s after each change of the config, "+
+			"one at a time", strings.Join(nodes, ", ")))
 	}
 	if p.servers != nil {
 		steps = append(steps, "wait up to a minute after each change of the config, for the API servers to reload it")
