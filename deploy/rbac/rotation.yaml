@@ -43,13 +43,18 @@ rules:
     resources: [configmaps]
     resourceNames: [kubectl-secrets-history]
     verbs: [get]
+  # Whether the keys have an encrypted copy. It may be in an object of any of these kinds.
+  - apiGroups: ["", coordination.k8s.io, rbac.authorization.k8s.io]
+    resources: [configmaps, leases, roles, serviceaccounts]
+    resourceNames: [kubectl-secrets-keys]
+    verbs: [get]
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
 ---
-# prepare, rotate, reencrypt, rotate-keys, enable and disable. For each further resource
-# that the config names, add get, list and patch.
+# prepare, rotate, reencrypt, rotate-keys, enable, disable and backup. For each further
+# resource that the config names, add get, list and patch.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -76,6 +81,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, list]
+  # The encrypted copy of the keys, once backup has run. It may be in an object of any of these kinds.
+  - apiGroups: ["", coordination.k8s.io, rbac.authorization.k8s.io]
+    resources: [configmaps, leases, roles, serviceaccounts]
+    resourceNames: [kubectl-secrets-keys]
+    verbs: [get, create, patch]
   # The history. Without these, a run warns and goes on.
   - apiGroups: [""]
     resources: [configmaps]
