@@ -175,7 +175,9 @@ func newChecker(margin time.Duration) keycheck.Checker {
 }
 
 // prepare takes the time from the cluster, if there is one.
-func prepare(ctx context.Context, config *rest.Config, margin time.Duration) (checker keycheck.Checker, clients *kube.Clients, err error) {
+func prepare(
+	ctx context.Context, config *rest.Config, margin time.Duration,
+) (checker keycheck.Checker, clients *kube.Clients, err error) {
 	checker = newChecker(margin)
 	if config == nil {
 		return checker, nil, nil

@@ -41,7 +41,8 @@ func CheckLiveNodes(ctx context.Context, config *rest.Config, o LiveNodesOptions
 	if err != nil {
 		return report, err
 	}
-	pods, err := nodepod.New(config, nodepod.Options{Namespace: o.NodeNamespace, Image: o.NodeImage, Patience: podPatience})
+	pods, err := nodepod.New(config,
+		nodepod.Options{Namespace: o.NodeNamespace, Image: o.NodeImage, Patience: podPatience})
 	if err != nil {
 		return report, err
 	}
@@ -82,7 +83,8 @@ func findKubeadm(ctx context.Context, clients *kube.Clients) (config File, names
 		names = append(names, node.Name)
 	}
 	if len(names) == 0 {
-		return config, nil, problem.Failf("%w, or its control plane runs elsewhere: no node has the label %s", ErrNotKubeadm, label)
+		return config, nil, problem.Failf("%w, or its control plane runs elsewhere: no node has the label %s",
+			ErrNotKubeadm, label)
 	}
 	return config, names, nil
 }

@@ -74,7 +74,8 @@ the fix for a Secret ends by annotating the control plane, which wakes them.`,
 
   # See what a Terraform plan does to a kOps cluster's CA
   terraform show -json tfplan | kubectl secrets check-bootstrap --terraform - --kops-state ./store`,
-		TakesArgs: true, CompleteArgs: cli.ObjectNames(schema.GroupResource{Group: "cluster.x-k8s.io", Resource: "clusters"}),
+		TakesArgs: true, CompleteArgs: cli.ObjectNames(schema.GroupResource{Group: "cluster.x-k8s.io",
+			Resource: "clusters"}),
 		Contexts: cli.ReadsEach, Check: f.validate, Job: f,
 	}
 	const (
@@ -83,33 +84,44 @@ the fix for a Secret ends by annotating the control plane, which wakes them.`,
 		others     cli.Heading = "kubeadm and kOps"
 	)
 	flags := c.Flags(cli.Everyday)
-	flags.StringSliceVarP(&f.filenames, "filename", "f", nil, "Cluster API manifests: a `FILE`, a folder, or - for standard input")
+	flags.StringSliceVarP(&f.filenames, "filename", "f", nil,
+		"Cluster API manifests: a `FILE`, a folder, or - for standard input")
 	flags.BoolVar(&f.local, "local", false, "Check the manifests alone, without a management cluster")
-	flags.StringArrayVar(&f.pkiDirs, "pki-dir", nil, "kubeadm's PKI `FOLDER`, such as /etc/kubernetes/pki; repeat it to compare nodes")
-	c.Flags(cli.Everyday, cli.ManyClusters).BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Check the live Clusters of every namespace")
-	c.Flags(cli.Everyday, cli.ManyClusters).BoolVar(&f.nodes, "nodes", false, "Check every control-plane node of a kubeadm cluster, through Pods that only read")
+	flags.StringArrayVar(&f.pkiDirs, "pki-dir", nil,
+		"kubeadm's PKI `FOLDER`, such as /etc/kubernetes/pki; repeat it to compare nodes")
+	c.Flags(cli.Everyday, cli.ManyClusters).BoolVarP(&f.allNamespaces, "all-namespaces", "A", false,
+		"Check the live Clusters of every namespace")
+	c.Flags(cli.Everyday, cli.ManyClusters).BoolVar(&f.nodes, "nodes", false,
+		"Check every control-plane node of a kubeadm cluster, through Pods that only read")
 	c.OutputFlag(cli.Everyday, formatSARIF)
 
-	c.Flags(gating, cli.ManyClusters).DurationVar(&f.expiresWithin, "expires-within", 720*time.Hour, "Warn of certificates that expire within this time")
+	c.Flags(gating, cli.ManyClusters).DurationVar(&f.expiresWithin, "expires-within", 720*time.Hour,
+		"Warn of certificates that expire within this time")
 	f.gate.addFlags(c, gating)
 
-	c.Flags(clusterAPI, cli.Once).StringVarP(&f.kustomize, "kustomize", "k", "", "Check what kustomize builds from this `FOLDER`")
+	c.Flags(clusterAPI, cli.Once).StringVarP(&f.kustomize, "kustomize", "k", "",
+		"Check what kustomize builds from this `FOLDER`")
 	flags = c.Flags(clusterAPI)
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "Read the subfolders of -f too")
 	flags.BoolVar(&f.emitSecrets, "emit-secrets", false, "Write the missing Secrets, keys included, to standard output")
-	c.Flags(clusterAPI, cli.ManyClusters).BoolVar(&f.probeEtcd, "probe-etcd", false, "Connect to each external etcd endpoint with the cluster's material")
+	c.Flags(clusterAPI, cli.ManyClusters).BoolVar(&f.probeEtcd, "probe-etcd", false,
+		"Connect to each external etcd endpoint with the cluster's material")
 	flags = c.Flags(clusterAPI, cli.Once)
-	flags.StringVar(&f.clusterName, "cluster-name", "", "The `NAME` of the Cluster for manifests that have none, or of the kops_cluster to check")
+	flags.StringVar(&f.clusterName, "cluster-name", "",
+		"The `NAME` of the Cluster for manifests that have none, or of the kops_cluster to check")
 	flags.StringVar(&f.etcdCACert, "etcd-cacert", "", "`FILE` with etcd's CA certificate, for a missing Secret")
-	flags.StringVar(&f.etcdCert, "etcd-cert", "", "`FILE` with the API server's etcd client certificate, for a missing Secret")
+	flags.StringVar(&f.etcdCert, "etcd-cert", "",
+		"`FILE` with the API server's etcd client certificate, for a missing Secret")
 	flags.StringVar(&f.etcdKey, "etcd-key", "", "`FILE` with the key of --etcd-cert")
 
 	c.YesFlag(others, "Start the Pods of --nodes without asking")
 	encryption.NodeFlags(c, others, &f.nodeImage, &f.nodeNamespace)
-	c.Flags(others).StringArrayVar(&f.kubeadmConfigs, "kubeadm-config", nil, "kubeadm's config `FILE`, for all the --pki-dir folders or once for each")
+	c.Flags(others).StringArrayVar(&f.kubeadmConfigs, "kubeadm-config", nil,
+		"kubeadm's config `FILE`, for all the --pki-dir folders or once for each")
 	flags = c.Flags(others, cli.Once)
 	flags.StringVar(&f.kopsState, "kops-state", "", "Local copy of one cluster's `FOLDER` in the kOps state store")
-	flags.StringVar(&f.terraform, "terraform", "", "`FILE` from 'terraform show -json' for a plan or a state, or - for standard input")
+	flags.StringVar(&f.terraform, "terraform", "",
+		"`FILE` from 'terraform show -json' for a plan or a state, or - for standard input")
 	for _, folder := range []string{"kustomize", "pki-dir", "kops-state"} {
 		c.Complete(folder, nil)
 	}
@@ -133,7 +145,8 @@ func (f *job) isKops() bool { return f.kopsState+f.terraform != "" }
 // validate refuses any flag that would be ignored: a check that is not run must not look passed.
 func (f *job) validate(env *cli.Env) error {
 	clusters, etcdFile := env.Args, env.Given("etcd-cacert", "etcd-cert", "etcd-key")
-	clusterAPI := env.Has("filename", "kustomize", "recursive", "all-namespaces", "emit-secrets", "probe-etcd") || etcdFile != ""
+	clusterAPI := env.Has("filename", "kustomize", "recursive", "all-namespaces", "emit-secrets", "probe-etcd") ||
+		etcdFile != ""
 	live := len(clusters) > 0 || f.allNamespaces
 	switch {
 	case f.nodes && (clusterAPI || live || f.isKubeadm() || f.isKops() || f.local):
@@ -188,13 +201,15 @@ func (f *job) run(ctx context.Context, env *cli.Env, clusters []string) (report 
 			Confirm: func(nodes []string) error { return askAboutPods(ctx, env, nodes) },
 		})
 	case f.isKubeadm():
-		options := bootstrap.NodesOptions{Dirs: f.pkiDirs, KubeadmConfigs: in.files(ctx, f.kubeadmConfigs), ExpiresWithin: f.expiresWithin}
+		options := bootstrap.NodesOptions{Dirs: f.pkiDirs, KubeadmConfigs: in.files(ctx, f.kubeadmConfigs),
+			ExpiresWithin: f.expiresWithin}
 		if in.err != nil {
 			return report, in.err
 		}
 		return bootstrap.CheckNodes(options)
 	case f.isKops():
-		options := bootstrap.KopsOptions{StateDir: f.kopsState, Terraform: in.file(ctx, f.terraform), ClusterName: f.clusterName, ExpiresWithin: f.expiresWithin}
+		options := bootstrap.KopsOptions{StateDir: f.kopsState, Terraform: in.file(ctx, f.terraform),
+			ClusterName: f.clusterName, ExpiresWithin: f.expiresWithin}
 		if in.err != nil {
 			return report, in.err
 		}
@@ -246,7 +261,8 @@ type gate struct {
 
 func (g *gate) addFlags(c *cli.Command, heading cli.Heading) {
 	flags := c.Flags(heading, cli.ManyClusters)
-	flags.StringVar(&g.failOn, "fail-on", string(bootstrap.SeverityError), "Exit 1 on findings of this `SEVERITY` or worse: error, warning or unverified")
+	flags.StringVar(&g.failOn, "fail-on", string(bootstrap.SeverityError),
+		"Exit 1 on findings of this `SEVERITY` or worse: error, warning or unverified")
 	flags.BoolVar(&g.strict, "strict", false, "Exit 1 on warnings too, as --fail-on warning does")
 	flags.StringSliceVar(&g.ignore, "ignore", nil, "Leave out the findings with this `ID`, and only count them")
 	c.Complete("fail-on", cli.Words(failLevels...))
@@ -264,7 +280,8 @@ func converted[To, From ~string](values []From) []To {
 func (g *gate) validate(env *cli.Env) error {
 	for _, id := range g.ignore {
 		if !slices.Contains(bootstrap.IDs(), bootstrap.ID(id)) {
-			return problem.Failf("--ignore %q is not the id of a finding", id).Then("they are listed in", problem.Help("bootstrap-findings"))
+			return problem.Failf("--ignore %q is not the id of a finding", id).
+				Then("they are listed in", problem.Help("bootstrap-findings"))
 		}
 	}
 	switch severity := bootstrap.Severity(g.failOn); {

@@ -36,7 +36,8 @@ func (f *job) result(env *cli.Env, report bootstrap.Report) cli.Result {
 	}
 	result.Close = func() error {
 		if f.isKubeadm() && len(f.kubeadmConfigs) == 0 {
-			env.Notef("Certificates were checked for the names that the node's own files show; --kubeadm-config adds the rest.")
+			env.Notef("Certificates were checked for the names that the node's own files show; --kubeadm-config " +
+				"adds the rest.")
 		}
 		if report.CheckedNothing() {
 			return problem.Failf("nothing was checked")
@@ -82,7 +83,8 @@ func printReport(linef func(format string, args ...any), report bootstrap.Report
 	}
 	linef("Checked %s: %s, %s, %d unverified%s.", subject,
 		words.Count(report.Count(bootstrap.SeverityError), "error"),
-		words.Count(report.Count(bootstrap.SeverityWarning), "warning"), report.Count(bootstrap.SeverityUnverified), ignored)
+		words.Count(report.Count(bootstrap.SeverityWarning),
+			"warning"), report.Count(bootstrap.SeverityUnverified), ignored)
 }
 
 // emit writes the Secrets for kubectl create -f -, or nothing.

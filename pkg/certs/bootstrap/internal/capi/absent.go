@@ -21,7 +21,8 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 	}
 	place := c.wantedAt(s)
 	if producer := c.producerOf(s); producer != "" && !running {
-		c.Unverifiedf(finding.SecretUnseen, place, "%s does not exist yet; %s will create it", name.Name, producer).Fixf("check the live Cluster once it is applied")
+		c.Unverifiedf(finding.SecretUnseen, place, "%s does not exist yet; %s will create it", name.Name, producer).
+			Fixf("check the live Cluster once it is applied")
 		c.checkCertificateRequest(s, c.producers[name])
 		return
 	}
@@ -31,32 +32,42 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
-		c.Infof(finding.FileNotConsulted, inFiles[key].Place, "%s is in files, which Cluster API does not consult: it reads only Secret %s", inFiles[key].Name, name.Name).
-			Fixf("create the Secret, and afterwards remove the entry").Run(problem.Again("--emit-secrets").Pipe(createFromInput))
+		c.Infof(finding.FileNotConsulted, inFiles[key].Place,
+			"%s is in files, which Cluster API does not consult: it reads only Secret %s", inFiles[key].Name, name.Name).
+			Fixf("create the Secret, and afterwards remove the entry").
+			Run(problem.Again("--emit-secrets").Pipe(createFromInput))
 	}
-	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place, Fix: problem.Advice{Command: c.createCommand(s)}}
+	missing := finding.Finding{ID: finding.SecretMissing, Severity: finding.Error, Place: place,
+		Fix: problem.Advice{Command: c.createCommand(s)}}
 	switch doubt := c.doubtAbsence(s); {
 	case doubt != "":
 		missing.ID, missing.Severity, missing.Message = finding.SecretUnseen, finding.Unverified, name.Name+" must exist, and was not checked: "+doubt
 	case s.role == kubeconfig:
 		c.Warnf(finding.SecretMissing, place, "%s is missing, so the controllers cannot reach the cluster", name.Name).
-			Fixf("the control plane's controller makes it again from the CA; if it does not, fix the other findings and see its log")
+			Fixf("the control plane's controller makes it again from the CA; if it does not, fix the other findings " +
+				"and see its log")
 		return
 	case s.origin == supplied && etcdInFiles:
-		missing.Message = "Cluster API does not consult files, where this manifest has its etcd material. It reads only Secret " + name.Name +
+		missing.Message = "Cluster API does not consult files, where this manifest has its etcd material. It reads " +
+			"only Secret " + name.Name +
 			", which is missing, and creates no machine until that holds " + s.contents()
 	case s.origin == supplied:
-		missing.Message = name.Name + " is missing: with external etcd, Cluster API creates no machine until it holds " + s.contents()
+		missing.Message = name.Name +
+			" is missing: with external etcd, Cluster API creates no machine until it holds " + s.contents()
 	case running:
-		missing.Message = name.Name + " is missing from a cluster that has already run: machines cannot join, and the controllers may generate a new one that no node trusts"
+		missing.Message = name.Name +
+			" is missing from a cluster that has already run: machines cannot join, and the controllers may " +
+			"generate a new one that no node trusts"
 		missing.Fix.Text = "restore it from a backup or a control-plane node, never a new one"
 		if c.object != nil && c.object.Text("spec", "paused") == "true" {
 			missing.Fix.Text = "keep the Cluster paused, and " + missing.Fix.Text
 		}
 	default:
-		missing.Message = name.Name + " is missing, so Cluster API will generate other material than the nodes get from files"
+		missing.Message = name.Name +
+			" is missing, so Cluster API will generate other material than the nodes get from files"
 		if c.local {
-			missing.Severity, missing.Message = finding.Warning, name.Name+" is not in the input; unless it exists, Cluster API will generate other material than the nodes get from files"
+			missing.Severity, missing.Message = finding.Warning, name.Name+" is not in the input; unless it exists, "+
+				"Cluster API will generate other material than the nodes get from files"
 		}
 	}
 	c.addWake(&missing)
@@ -75,14 +86,18 @@ func (c *clusterCheck) checkCertificateRequest(s slot, producer *object) {
 		return
 	}
 	if isCA := producer.Text("spec", "isCA"); isCA != "true" && !hasVariable(isCA) {
-		c.Errorf(finding.NotCA, producer.place(), "it makes %s, which must be a CA, and does not ask for one", c.secretName(s.suffix).Name).Fixf("set spec.isCA to true")
+		c.Errorf(finding.NotCA, producer.place(), "it makes %s, which must be a CA, and does not ask for one",
+			c.secretName(s.suffix).Name).Fixf("set spec.isCA to true")
 	}
-	if s.suffix == suffixCA && c.provider() == kubeadmProvider && !producer.Get("spec", "secretTemplate", "labels", clusterNameLabel).Exists() {
-		c.Warnf(finding.SecretLabel, producer.place(), "it does not give %s the label %s, without which Cluster API waits for that Secret forever", c.secretName(s.suffix).Name, clusterNameLabel).
+	if s.suffix == suffixCA && c.provider() == kubeadmProvider &&
+		!producer.Get("spec", "secretTemplate", "labels", clusterNameLabel).Exists() {
+		c.Warnf(finding.SecretLabel, producer.place(),
+			"it does not give %s the label %s, without which Cluster API waits for that Secret forever", c.secretName(s.suffix).Name, clusterNameLabel).
 			Fixf("add to spec.secretTemplate.labels: %s: %s", clusterNameLabel, c.Name)
 	}
 	if producer.Text("spec", "privateKey", "algorithm") == "Ed25519" && slices.Contains(s.consumers, keycheck.Kubeadm) {
-		c.Errorf(finding.KeyType, producer.place(), "it asks for an Ed25519 key; kubeadm takes only RSA and ECDSA").Fixf("set spec.privateKey.algorithm to RSA or ECDSA")
+		c.Errorf(finding.KeyType, producer.place(), "it asks for an Ed25519 key; kubeadm takes only RSA and ECDSA").
+			Fixf("set spec.privateKey.algorithm to RSA or ECDSA")
 	}
 }
 
@@ -113,7 +128,8 @@ func (c *cluster) managedEtcd() bool {
 // doubtAbsence says why a Secret that we did not find may exist all the same.
 func (c *clusterCheck) doubtAbsence(s slot) string {
 	switch {
-	case c.Name == unnamed && (!c.local || isTemplate(c.controlPlane) || c.lookalikes.suffixes[types.NamespacedName{Namespace: c.Namespace, Name: s.suffix}]):
+	case c.Name == unnamed && (!c.local || isTemplate(c.controlPlane) ||
+		c.lookalikes.suffixes[types.NamespacedName{Namespace: c.Namespace, Name: s.suffix}]):
 		return "the cluster's name is not known"
 	case !c.local && hasVariable(c.Name):
 		return "its name has a variable"

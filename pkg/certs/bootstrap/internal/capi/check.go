@@ -4,12 +4,15 @@ package capi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
@@ -77,7 +80,8 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 			return Result{}, err
 		}
 		if source.clusters == nil {
-			r.Unverifiedf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "this cluster does not serve Cluster API, so nothing was compared with a running Cluster").
+			r.Unverifiedf(finding.NothingChecked, finding.Place{Object: "Clusters"},
+				"this cluster does not serve Cluster API, so nothing was compared with a running Cluster").
 				Fixf("name the management cluster with --context, or check the manifests alone with --local")
 		}
 		if err := r.checkNamespaces(ctx, source); err != nil {
@@ -90,11 +94,13 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 	r.lookalikes = r.indexLookalikes(secrets)
 	result := Result{Checked: []string{}}
 	for _, c := range clusters {
-		(&clusterCheck{run: r, cluster: c, held: map[string]slotMaterial{}, issuers: map[string]keycheck.Issuer{}, otherFiles: map[*object]map[string]*keycheck.Item{}}).check()
+		(&clusterCheck{run: r, cluster: c, held: map[string]slotMaterial{}, issuers: map[string]keycheck.Issuer{},
+			otherFiles: map[*object]map[string]*keycheck.Item{}}).check()
 		result.Checked = append(result.Checked, c.subject())
 	}
 	if len(clusters) == 0 {
-		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was checked").Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
+		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was "+
+			"checked").Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
 	}
 	r.checkUnreadSecrets(secrets)
 	if err := r.checkEtcdFiles(); err != nil {
@@ -125,7 +131,9 @@ func (r *run) selected() ([]*cluster, error) {
 		}
 		return live, nil
 	}
-	owners, named := map[types.NamespacedName]bool{}, slices.ContainsFunc(r.clusters, func(c *cluster) bool { return c.Name == r.options.ClusterName })
+	owners, named := map[types.NamespacedName]bool{}, slices.ContainsFunc(r.clusters, func(c *cluster) bool {
+		return c.Name == r.options.ClusterName
+	})
 	for name := range r.secrets {
 		for _, owner := range prefixes(name) {
 			owners[owner] = true
@@ -135,7 +143,8 @@ func (r *run) selected() ([]*cluster, error) {
 		}
 	}
 	touched := slices.DeleteFunc(slices.Clone(r.clusters), func(c *cluster) bool {
-		return !c.object.isInput() && !c.class.isInput() && !slices.ContainsFunc(c.configs, (*object).isInput) && !owners[c.NamespacedName]
+		return !c.object.isInput() && !c.class.isInput() && !slices.ContainsFunc(c.configs, (*object).isInput) &&
+			!owners[c.NamespacedName]
 	})
 	switch {
 	case len(touched) > 0:
@@ -160,4 +169,31 @@ func prefixes(name types.NamespacedName) (all []types.NamespacedName) {
 
 func (c *cluster) mayOwn(secret types.NamespacedName) bool {
 	return secret.Namespace == c.Namespace && strings.HasPrefix(secret.Name, c.Name+"-")
+}
+
+// checkNamespaces asks only about those in which the lists found nothing. An empty list does not
+// tell an empty namespace from a mistyped one.
+func (r *run) checkNamespaces(ctx context.Context, m *management) error {
+	for _, name := range m.namespaces {
+		if name == metav1.NamespaceAll || m.occupied[name] || r.declaredNamespaces[name] {
+			continue
+		}
+		place := finding.Place{Object: "Namespace " + name}
+		switch _, err := m.Core.Namespaces().Get(ctx, name, metav1.GetOptions{}); {
+		case apierrors.IsNotFound(err) && len(r.options.Manifests) == 0:
+			return problem.Failf("there is no namespace %q", name).
+				Hintf("name the Clusters' namespace with -n, or pass -A")
+		case apierrors.IsNotFound(err):
+			r.Errorf(finding.NamespaceMissing, place,
+				"it does not exist, and the input does not create it, so no Secret was found there").
+				Fixf("correct the name or --context; if it is new").Run(problem.Kubectl("create", "namespace", name))
+		case apierrors.IsForbidden(err):
+			r.Unverifiedf(finding.NamespaceMissing, place,
+				"nothing was found in it, and you may not ask whether it exists").
+				Fixf("check its spelling, or get permission to get namespaces")
+		case err != nil:
+			return fmt.Errorf("getting namespace %s: %w", name, err)
+		}
+	}
+	return nil
 }

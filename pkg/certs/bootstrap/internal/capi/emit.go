@@ -39,7 +39,8 @@ func (c *clusterCheck) offer(s slot, inFiles slotMaterial, f finding.Finding) {
 		switch {
 		case file != nil:
 			missing.usesEtcdFiles = true
-			held[key] = canonical(key, &keycheck.Item{Place: finding.Place{Object: file.Name, File: file.Name}, Name: flag, Data: file.Data})
+			held[key] = canonical(key,
+				&keycheck.Item{Place: finding.Place{Object: file.Name, File: file.Name}, Name: flag, Data: file.Data})
 		case inFiles[key] != nil && inFiles[key].Unknown == "":
 			held[key] = canonical(key, inFiles[key])
 		case flag != "":
@@ -51,7 +52,8 @@ func (c *clusterCheck) offer(s slot, inFiles slotMaterial, f finding.Finding) {
 	c.held[s.suffix] = held
 	faulty := finding.HasError(c.Record(func() { c.checkMaterial(s, held) }))
 	switch {
-	case c.unreadable != nil || slices.ContainsFunc(append([]*object{c.object, c.class}, c.configs...), func(o *object) bool { return o != nil && len(o.clashes) > 0 }):
+	case c.unreadable != nil || slices.ContainsFunc(append([]*object{c.object, c.class}, c.configs...),
+		func(o *object) bool { return o != nil && len(o.clashes) > 0 }):
 		missing.obstacle = "a part of the input was not checked"
 	case c.Name == unnamed || hasVariable(c.Name):
 		missing.obstacle = "the cluster's name is not known, so pass --cluster-name"
@@ -97,10 +99,11 @@ func canonical(key string, item *keycheck.Item) *keycheck.Item {
 
 func (c *cluster) build(s slot, held slotMaterial) *corev1.Secret {
 	built := &corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: kindSecret},
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.secretName(s.suffix).Name, Labels: map[string]string{clusterNameLabel: c.Name}},
-		Type:       corev1.SecretTypeOpaque,
-		Data:       map[string][]byte{},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kindSecret},
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.secretName(s.suffix).Name,
+			Labels: map[string]string{clusterNameLabel: c.Name}},
+		Type: corev1.SecretTypeOpaque,
+		Data: map[string][]byte{},
 	}
 	if s.role == etcdClient || s.role == signingCA {
 		built.Type = corev1.SecretTypeTLS
@@ -120,12 +123,14 @@ func (r *run) checkEtcdFiles() error {
 		}
 	}
 	if len(users) > 1 {
-		return problem.Failf("%s and %s both lack etcd Secrets, and the --etcd-* files can be for only one", users[0].subject(), users[1].subject()).
+		return problem.Failf("%s and %s both lack etcd Secrets, and the --etcd-* files can be for only one",
+			users[0].subject(), users[1].subject()).
 			Hintf("check one cluster at a time")
 	}
 	for _, file := range []*manifest.File{r.options.EtcdCACert, r.options.EtcdCert, r.options.EtcdKey} {
 		if file != nil && len(users) == 0 {
-			r.Infof(finding.SecretNotEmitted, finding.Place{Object: file.Name, File: file.Name}, "it was not used: the --etcd-* files only stand in for a missing Secret")
+			r.Infof(finding.SecretNotEmitted, finding.Place{Object: file.Name, File: file.Name},
+				"it was not used: the --etcd-* files only stand in for a missing Secret")
 		}
 	}
 	return nil
@@ -133,7 +138,9 @@ func (r *run) checkEtcdFiles() error {
 
 // settleMissing emits every missing Secret, or else reports them all.
 func (r *run) settleMissing(probeFailed bool) []corev1.Secret {
-	complete := r.options.EmitSecrets && !probeFailed && !slices.ContainsFunc(r.missing, func(m missingSecret) bool { return m.built == nil })
+	complete := r.options.EmitSecrets && !probeFailed && !slices.ContainsFunc(r.missing, func(m missingSecret) bool {
+		return m.built == nil
+	})
 	var emitted []corev1.Secret
 	for _, m := range r.missing {
 		if complete {
@@ -144,9 +151,11 @@ func (r *run) settleMissing(probeFailed bool) []corev1.Secret {
 		}
 		r.Addf(m.Severity, m.ID, m.Place, "%s", m.Message).Fix = m.Fix
 		if r.options.EmitSecrets && m.built == nil {
-			r.Errorf(finding.SecretNotEmitted, m.Place, "it cannot be built, so nothing was emitted: %s", m.obstacle).Fixf("supply valid certificates and keys, and run this again")
+			r.Errorf(finding.SecretNotEmitted, m.Place, "it cannot be built, so nothing was emitted: %s", m.obstacle).
+				Fixf("supply valid certificates and keys, and run this again")
 		} else if r.options.EmitSecrets && probeFailed {
-			r.Errorf(finding.SecretNotEmitted, m.Place, "the probe of etcd failed, so nothing was emitted").Fixf("fix what the probe found, or leave out --probe-etcd")
+			r.Errorf(finding.SecretNotEmitted, m.Place, "the probe of etcd failed, so nothing was emitted").
+				Fixf("fix what the probe found, or leave out --probe-etcd")
 		}
 	}
 	return emitted

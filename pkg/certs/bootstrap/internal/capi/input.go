@@ -48,9 +48,11 @@ func readDocuments(file manifest.File) ([]manifest.Value, error) {
 	documents, err := manifest.Documents(file)
 	for _, document := range documents {
 		if misspelt(document) {
-			return nil, fmt.Errorf("%s:%d: Cluster API has no kind %q", file.Name, document.Line(), document.Text("kind"))
+			return nil, fmt.Errorf("%s:%d: Cluster API has no kind %q", file.Name, document.Line(),
+				document.Text("kind"))
 		}
-		if info, known := kinds[document.Text("kind")]; known && info.group == groupOf(document) && document.TemplateLine() > 0 {
+		if info, known := kinds[document.Text("kind")]; known && info.group == groupOf(document) &&
+			document.TemplateLine() > 0 {
 			return nil, fmt.Errorf("%s:%d: {{ ... }} is not filled in", file.Name, document.TemplateLine())
 		}
 	}
@@ -62,12 +64,15 @@ func reportPassedOver(checker keycheck.Checker, document manifest.Value, file st
 	place := finding.Place{Object: file, File: file, Line: document.Line()}
 	switch kind := document.Text("kind"); {
 	case changesManifests(document, file):
-		checker.Unverifiedf(finding.KustomizationNotBuilt, place, "this kustomization changes or adds manifests, and -f reads only the files as they are").
+		checker.Unverifiedf(finding.KustomizationNotBuilt, place,
+			"this kustomization changes or adds manifests, and -f reads only the files as they are").
 			Fixf("to check what it builds, pass -k %s in place of -f", shell.Quote(filepath.Dir(file)))
 	case groupOf(document) == "kubeadm.k8s.io":
-		checker.Uncheckedf(place, "this %s is for kubeadm itself, not for Cluster API", kind).Fixf("check it with its node: --pki-dir FOLDER --kubeadm-config %s", shell.Quote(file))
+		checker.Uncheckedf(place, "this %s is for kubeadm itself, not for Cluster API", kind).
+			Fixf("check it with its node: --pki-dir FOLDER --kubeadm-config %s", shell.Quote(file))
 	case kind == encryptionconfig.Kind:
-		checker.Uncheckedf(place, "this %s is in neither a files entry nor a Secret, so nothing says that a cluster gets it", kind)
+		checker.Uncheckedf(place,
+			"this %s is in neither a files entry nor a Secret, so nothing says that a cluster gets it", kind)
 	}
 }
 
@@ -81,16 +86,21 @@ func changesManifests(document manifest.Value, file string) bool {
 		return patches && document.Text("kind") == ""
 	}
 	return patches || has("namespace", "namePrefix", "nameSuffix", "helmCharts") ||
-		slices.ContainsFunc(append(document.Items("resources"), document.Items("bases")...), func(resource manifest.Value) bool {
-			return strings.Contains(strings.TrimPrefix(resource.Text(), "./"), "/") || filepath.Ext(resource.Text()) == ""
-		})
+		slices.ContainsFunc(append(document.Items("resources"), document.Items("bases")...),
+			func(resource manifest.Value) bool {
+				return strings.Contains(strings.TrimPrefix(resource.Text(), "./"), "/") ||
+					filepath.Ext(resource.Text()) == ""
+			})
 }
 
-// reportClashes is an error because the input does not say which of the objects is meant, and only the first is checked.
+// reportClashes is an error because the input does not say which of the objects is meant, and only the first is
+// checked.
 func reportClashes(checker keycheck.Checker, o *object) {
 	for _, other := range o.clashes {
-		checker.Errorf(finding.ObjectClash, other.place(), "it differs from the one of the same name at %s:%d, and was not checked", o.file, o.Line()).
-			Fixf("check each cluster's files in a run of their own; if this is a kustomize patch, pass its folder with -k")
+		checker.Errorf(finding.ObjectClash, other.place(),
+			"it differs from the one of the same name at %s:%d, and was not checked", o.file, o.Line()).
+			Fixf("check each cluster's files in a run of their own; if this is a kustomize patch, pass its folder " +
+				"with -k")
 	}
 }
 
@@ -106,7 +116,8 @@ func (r *run) checkUnreadSecrets(sorted []*secret) {
 				if item := unread.data[key]; isEncryptionConfig(item) {
 					r.EncryptionConfig(item)
 				} else if holdsMaterial(item.Data) {
-					r.Uncheckedf(unread.place, "it holds key material that no cluster in the input reads, so that was not checked")
+					r.Uncheckedf(unread.place,
+						"it holds key material that no cluster in the input reads, so that was not checked")
 				}
 			}
 		}
@@ -122,7 +133,8 @@ func misspelt(document manifest.Value) bool {
 		return false
 	}
 	for name, info := range kinds {
-		if info.group == groupOf(document) && (!plainKind.MatchString(kind) || strings.EqualFold(kind, name) || oneTypoApart(kind, name)) {
+		if info.group == groupOf(document) &&
+			(!plainKind.MatchString(kind) || strings.EqualFold(kind, name) || oneTypoApart(kind, name)) {
 			return true
 		}
 	}

@@ -34,7 +34,8 @@ func (r *run) indexLookalikes(secrets []*secret) lookalikes {
 			continue
 		}
 		index.byName[s.Name] = append(index.byName[s.Name], s)
-		for _, owner := range append(prefixes(s.NamespacedName), types.NamespacedName{Namespace: s.Namespace, Name: cmp.Or(s.labels[clusterNameLabel], unnamed)}) {
+		for _, owner := range append(prefixes(s.NamespacedName),
+			types.NamespacedName{Namespace: s.Namespace, Name: cmp.Or(s.labels[clusterNameLabel], unnamed)}) {
 			index.byOwner[owner] = append(index.byOwner[owner], s)
 		}
 	}
@@ -50,12 +51,14 @@ func (c *clusterCheck) checkNearMisses(s slot) {
 	want := c.secretName(s.suffix)
 	own := c.lookalikes.byOwner[c.NamespacedName]
 	if c.controlPlane != nil && c.controlPlane.name != c.Name {
-		own = slices.Concat(own, c.lookalikes.byOwner[types.NamespacedName{Namespace: c.Namespace, Name: c.controlPlane.name}])
+		own = slices.Concat(own,
+			c.lookalikes.byOwner[types.NamespacedName{Namespace: c.Namespace, Name: c.controlPlane.name}])
 	}
 	resembling := slices.DeleteFunc(slices.Clone(own), func(found *secret) bool { return !c.resembles(s, found) })
 	for _, found := range append(resembling, c.lookalikes.byName[want.Name]...) {
 		found.read = true
-		c.Warnf(finding.SecretNearMiss, found.place, "it looks meant for cluster %s, but Cluster API reads only %s and will pass it over", c.Name, want).
+		c.Warnf(finding.SecretNearMiss, found.place,
+			"it looks meant for cluster %s, but Cluster API reads only %s and will pass it over", c.Name, want).
 			Fixf("create it as %s in namespace %s", want.Name, want.Namespace)
 	}
 }
@@ -67,17 +70,20 @@ func (c *clusterCheck) resembles(s slot, found *secret) bool {
 	}
 	for _, prefix := range owners {
 		if rest, ok := strings.CutPrefix(found.Name, prefix+"-"); ok &&
-			(rest == s.suffix || slices.Contains(misnomers[s.suffix], rest) || len(s.suffix) >= shortestMistypable && oneTypoApart(rest, s.suffix)) {
+			(rest == s.suffix || slices.Contains(misnomers[s.suffix], rest) ||
+				len(s.suffix) >= shortestMistypable && oneTypoApart(rest, s.suffix)) {
 			return true
 		}
 	}
-	return found.labels[clusterNameLabel] == c.Name && !c.mayOwn(found.NamespacedName) && strings.HasSuffix("-"+found.Name, "-"+s.suffix)
+	return found.labels[clusterNameLabel] == c.Name && !c.mayOwn(found.NamespacedName) &&
+		strings.HasSuffix("-"+found.Name, "-"+s.suffix)
 }
 
 // inUse reports whether a controller owns the Secret, or it has its right name for some cluster.
 func (r *run) inUse(found *secret) bool {
 	for suffix := range misnomers {
-		if name, ok := strings.CutSuffix(found.Name, "-"+suffix); ok && r.byName[types.NamespacedName{Namespace: found.Namespace, Name: name}] != nil {
+		if name, ok := strings.CutSuffix(found.Name, "-"+suffix); ok &&
+			r.byName[types.NamespacedName{Namespace: found.Namespace, Name: name}] != nil {
 			return true
 		}
 	}

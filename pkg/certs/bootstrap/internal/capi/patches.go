@@ -59,7 +59,8 @@ func (use templateUse) apply(template *object, patch manifest.Value, enabled boo
 			continue
 		}
 		// A selector matches one API version, and a management cluster may show us the template in another.
-		sure := enabled && resources.Exists() && (selector.Text("apiVersion") == template.Text("apiVersion") || !template.isInput())
+		sure := enabled && resources.Exists() &&
+			(selector.Text("apiVersion") == template.Text("apiVersion") || !template.isInput())
 		for _, operation := range definition.Items("jsonPatches") {
 			pointer := operation.Text("path")
 			if sure {
@@ -70,7 +71,8 @@ func (use templateUse) apply(template *object, patch manifest.Value, enabled boo
 			}
 			reach.etcdMode = reach.etcdMode || contains(pointer, external)
 			reach.etcdDetails = reach.etcdDetails || overlaps(pointer, external)
-			reach.programs = reach.programs || slices.ContainsFunc([]string{"apiServer", "controllerManager", "scheduler"}, func(component string) bool {
+			reach.programs = reach.programs || slices.ContainsFunc([]string{"apiServer", "controllerManager",
+				"scheduler"}, func(component string) bool {
 				return overlaps(pointer, root+"/clusterConfiguration/"+component)
 			}) || overlaps(pointer, root+"/initConfiguration/patches")
 			reach.files = reach.files || overlaps(pointer, root+"/files") || overlaps(pointer, root+"/users")
@@ -106,7 +108,8 @@ func (c *clusterCheck) reportPatches() (reach patchReach) {
 	for _, config := range c.configs {
 		for _, patch := range config.undetermined {
 			report := func(what string) {
-				c.Unverifiedf(finding.PatchUndetermined, c.class.at(patch.Value), "patch %q can change %s, and was not applied: only one that needs no variable or extension is", patch.Text("name"), what).
+				c.Unverifiedf(finding.PatchUndetermined, c.class.at(patch.Value),
+					"patch %q can change %s, and was not applied: only one that needs no variable or extension is", patch.Text("name"), what).
 					Fixf("check the live Cluster once it is applied: its control plane has the patches in it")
 			}
 			if config == c.controlPlane && patch.etcdDetails {

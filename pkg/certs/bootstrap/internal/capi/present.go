@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"crypto"
 	"crypto/x509"
 	"fmt"
 	"maps"
@@ -76,7 +77,8 @@ func (c *clusterCheck) checkSecret(s slot, found *secret) {
 
 func (c *clusterCheck) keyMissing(s slot, found *secret, key string) {
 	if s.role == signingCA && key == keyKey {
-		c.Errorf(finding.SecretKeyMissing, found.place, "it has no %s, only %q; Cluster API never completes a Secret, and no machine can join without the CA's key", key, found.keys()).
+		c.Errorf(finding.SecretKeyMissing, found.place,
+			"it has no %s, only %q; Cluster API never completes a Secret, and no machine can join without the CA's key", key, found.keys()).
 			Fixf("add the CA's key as %s; for a new cluster, you can delete the Secret to have a CA generated", key)
 		return
 	}
@@ -91,11 +93,13 @@ func (c *clusterCheck) checkManifest(found *secret) {
 		reportClashes(c.Checker, found.source)
 	}
 	for _, key := range found.notBase64 {
-		c.Errorf(finding.SecretInvalid, found.data[key].Place, "%s is under data but is not base64, so the API server will refuse the Secret", key).
+		c.Errorf(finding.SecretInvalid, found.data[key].Place,
+			"%s is under data but is not base64, so the API server will refuse the Secret", key).
 			Fixf("move it to stringData, or encode it once with base64")
 	}
 	if found.secretType == corev1.SecretTypeTLS && (found.data[certKey] == nil || found.data[keyKey] == nil) {
-		c.Errorf(finding.SecretInvalid, found.place, "type %s needs both %s and %s, so the API server will refuse the Secret", corev1.SecretTypeTLS, certKey, keyKey).
+		c.Errorf(finding.SecretInvalid, found.place,
+			"type %s needs both %s and %s, so the API server will refuse the Secret", corev1.SecretTypeTLS, certKey, keyKey).
 			Fixf("use type Opaque for a certificate without its key")
 	}
 }
@@ -143,15 +147,21 @@ func (c *clusterCheck) checkLabel(s slot, found *secret) {
 	var f *finding.Finding
 	switch {
 	case labelled:
-		f = c.Warnf(finding.SecretLabel, found.place, "its label %s is %q, not the cluster's name", clusterNameLabel, value)
+		f = c.Warnf(finding.SecretLabel, found.place,
+			"its label %s is %q, not the cluster's name", clusterNameLabel, value)
 	case s.role == kubeconfig:
-		f = c.Errorf(finding.SecretLabel, found.place, "it lacks the label %s, so Cluster API 1.5 and later never see it", clusterNameLabel)
-	case s.suffix == suffixCA && strings.HasPrefix(c.controlPlaneKind, kindKCP) && (config == nil || config.labels[clusterNameLabel] == ""):
-		f = c.Errorf(finding.SecretLabel, found.place, "it lacks the label %s, so Cluster API 1.5 and later wait for it forever, without an error", clusterNameLabel)
+		f = c.Errorf(finding.SecretLabel, found.place,
+			"it lacks the label %s, so Cluster API 1.5 and later never see it", clusterNameLabel)
+	case s.suffix == suffixCA && strings.HasPrefix(c.controlPlaneKind, kindKCP) &&
+		(config == nil || config.labels[clusterNameLabel] == ""):
+		f = c.Errorf(finding.SecretLabel, found.place,
+			"it lacks the label %s, so Cluster API 1.5 and later wait for it forever, without an error", clusterNameLabel)
 	case s.origin == supplied:
-		f = c.Infof(finding.SecretLabel, found.place, "it lacks the label %s; it works without, and Cluster API's guide to external etcd sets none", clusterNameLabel)
+		f = c.Infof(finding.SecretLabel, found.place,
+			"it lacks the label %s; it works without, and Cluster API's guide to external etcd sets none", clusterNameLabel)
 	default:
-		f = c.Warnf(finding.SecretLabel, found.place, "it lacks the label %s, which Cluster API asks for on all of a cluster's Secrets", clusterNameLabel)
+		f = c.Warnf(finding.SecretLabel, found.place,
+			"it lacks the label %s, which Cluster API asks for on all of a cluster's Secrets", clusterNameLabel)
 	}
 	if found.place.File != "" {
 		f.Fixf("add to metadata.labels: %s: %s", clusterNameLabel, c.Name)
@@ -173,18 +183,22 @@ func (c *cluster) hasOwnSigningCert() bool {
 func (c *clusterCheck) checkOverrides(s slot, found *secret, inFiles slotMaterial) {
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
 		file, stored := inFiles[key], found.data[key]
-		if stored == nil || file.Unknown+stored.Unknown != "" || slices.Equal(canonical(key, file).Data, canonical(key, stored).Data) {
+		if stored == nil || file.Unknown+stored.Unknown != "" ||
+			slices.Equal(canonical(key, file).Data, canonical(key, stored).Data) {
 			continue
 		}
-		f := c.Warnf(finding.FileOverridesSecret, file.Place, "%s differs from %s of Secret %s: the node gets the file, and the controllers use the Secret", file.Name, key, found.Name).
+		f := c.Warnf(finding.FileOverridesSecret, file.Place,
+			"%s differs from %s of Secret %s: the node gets the file, and the controllers use the Secret", file.Name, key, found.Name).
 			Fixf("remove the entry from files; Cluster API writes that path from the Secret")
 		// The controllers log in to the API server and to etcd by these CAs, but never use the front proxy's.
 		if key != certKey || s.role != signingCA || s.suffix == suffixProxy || !isAnotherCA(file, stored) {
 			continue
 		}
 		f.Severity = finding.Error
-		f.Message = fmt.Sprintf("%s is another CA than the one in Secret %s: the nodes get the file, so they and the controllers never trust each other", file.Name, found.Name)
-		f.Fixf("if no machine is running yet, remove the CA's entries from files. If the nodes run on the file's CA, put that pair in %s", found.Name)
+		f.Message = fmt.Sprintf("%s is another CA than the one in Secret %s: the nodes get the file, so they and "+
+			"the controllers never trust each other", file.Name, found.Name)
+		f.Fixf("if no machine is running yet, remove the CA's entries from files. If the nodes run on the file's "+
+			"CA, put that pair in %s", found.Name)
 		if s.suffix == suffixCA {
 			f.Fix.Text += ", and delete " + c.secretName(suffixKubeconfig).Name + " to have it made again"
 		}
@@ -196,4 +210,40 @@ func isAnotherCA(file, stored *keycheck.Item) bool {
 	onNode, _ := material.ParseCertificates(file.Data) // The faults of both are reported elsewhere.
 	inSecret, _ := material.ParseCertificates(stored.Data)
 	return onNode != nil && inSecret != nil && !keycheck.Certificates(onNode).HasKeyOf(inSecret[0])
+}
+
+func (c *clusterCheck) checkReplacement(found *secret, certificates keycheck.Certificates) {
+	if found.replaces == nil || found.replaces.data[certKey] == nil || !c.initialized() {
+		return
+	}
+	if live, err := material.ParseCertificates(found.replaces.data[certKey].Data); err == nil &&
+		!certificates.HasKeyOf(live[0]) {
+		c.Errorf(finding.CAReplacement, found.place,
+			"applying it would replace the CA of a running cluster (%s) by another (%s)", keycheck.Describe(live[0]), keycheck.Describe(certificates[0])).
+			Fixf("leave this Secret out, or keep the current CA in %s while you rotate", certKey)
+	}
+}
+
+// checkSignerReplacement lets a rotation through, in which each side already trusts the other's key.
+func (c *clusterCheck) checkSignerReplacement(found *secret) {
+	if found.replaces != nil && c.initialized() &&
+		(rejectsTokensOf(found, found.replaces) || rejectsTokensOf(found.replaces, found)) {
+		c.Errorf(finding.CAReplacement, found.place,
+			"applying it would replace the service account key of a running cluster, so new and old API servers "+
+				"would reject each other's tokens").
+			Fixf("leave this Secret out; to rotate, first add the new public key to %s and roll the control plane",
+				certKey)
+	}
+}
+
+// rejectsTokensOf is false where the material cannot be read, which has a finding of its own.
+func rejectsTokensOf(verifier, signer *secret) bool {
+	if verifier.data[certKey] == nil || signer.data[keyKey] == nil {
+		return false
+	}
+	trusted, _ := material.ParsePublicKeys(verifier.data[certKey].Data)
+	key, _ := material.ParsePrivateKey(signer.data[keyKey].Data)
+	return trusted != nil && key != nil && !slices.ContainsFunc(trusted, func(k crypto.PublicKey) bool {
+		return material.SameKey(k, key.Public())
+	})
 }

@@ -32,7 +32,8 @@ func (c *clusterCheck) programsOf(config *object) (programs []program.Program) {
 		}
 	}
 	for _, node := range []manifest.Value{first, joining} {
-		programs = append(programs, program.OfKubelet(program.ExtraArgs(node.Get("nodeRegistration", "kubeletExtraArgs"))))
+		programs = append(programs,
+			program.OfKubelet(program.ExtraArgs(node.Get("nodeRegistration", "kubeletExtraArgs"))))
 	}
 	return programs
 }
@@ -77,12 +78,15 @@ func (m machine) Open(file program.File) *keycheck.Item {
 		return nil
 	}
 	place := m.Place(file.Program, file.Flag)
-	if shipped := m.shippedEncryptionConfig(); file.Flag.Name == program.EncryptionFlag && shipped != "" && !m.mayBeMoved(shipped) {
-		m.Errorf(finding.FileMissing, place, "%s leads to %s, but files puts the EncryptionConfiguration at %s", file.NamedBy(), file.OnNode, shipped).
+	if shipped := m.shippedEncryptionConfig(); file.Flag.Name == program.EncryptionFlag && shipped != "" &&
+		!m.mayBeMoved(shipped) {
+		m.Errorf(finding.FileMissing, place,
+			"%s leads to %s, but files puts the EncryptionConfiguration at %s", file.NamedBy(), file.OnNode, shipped).
 			Fixf("make the flag, the volume and the entry in files name the same file")
 		return nil
 	}
-	m.Unverifiedf(finding.FileUnseen, place, "%s leads to %s, which is not in files, so the image, a patch or a command must supply it", file.NamedBy(), file.OnNode).
+	m.Unverifiedf(finding.FileUnseen, place,
+		"%s leads to %s, which is not in files, so the image, a patch or a command must supply it", file.NamedBy(), file.OnNode).
 		Fixf("unless one does, add it to files")
 	return nil
 }
@@ -108,7 +112,9 @@ func (m machine) shippedEncryptionConfig() string {
 func (m machine) mayBeMoved(file string) bool {
 	mentions := func(text string) bool { return strings.Contains(text, path.Base(file)) }
 	for _, field := range []string{"bootCommands", "preKubeadmCommands", "postKubeadmCommands"} {
-		if slices.ContainsFunc(m.config.config.Items(field), func(command manifest.Value) bool { return mentions(command.Text()) }) {
+		if slices.ContainsFunc(m.config.config.Items(field), func(command manifest.Value) bool {
+			return mentions(command.Text())
+		}) {
 			return true
 		}
 	}
@@ -117,14 +123,18 @@ func (m machine) mayBeMoved(file string) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(m.config.undetermined, func(patch undeterminedPatch) bool { return patch.programs || patch.files })
+	return slices.ContainsFunc(m.config.undetermined, func(patch undeterminedPatch) bool {
+		return patch.programs || patch.files
+	})
 }
 
 // checkUnusedEncryptionConfig is for one that no flag leads to. A flag that leads elsewhere has its own finding.
 func (c *clusterCheck) checkUnusedEncryptionConfig(config *object, item *keycheck.Item) {
 	_, flagged := program.ExtraArg(c.configuration("apiServer"), program.EncryptionFlag)
-	if config == c.controlPlane && c.provider() == kubeadmProvider && !flagged && !(machine{c, config}).mayBeMoved(item.Name) {
-		c.Warnf(finding.FileUnused, item.Place, "no flag names %s, so the API server stores Secrets in plaintext", item.Name).
+	if config == c.controlPlane && c.provider() == kubeadmProvider && !flagged &&
+		!(machine{c, config}).mayBeMoved(item.Name) {
+		c.Warnf(finding.FileUnused, item.Place,
+			"no flag names %s, so the API server stores Secrets in plaintext", item.Name).
 			Fixf("set %s in apiServer.extraArgs, and mount the file in apiServer.extraVolumes", program.EncryptionFlag)
 	}
 }

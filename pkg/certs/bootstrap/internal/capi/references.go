@@ -44,9 +44,11 @@ func (c *clusterCheck) lookUp(config *object, reference manifest.Value, what str
 		return nil
 	}
 	if found.data[key] == nil && hasVariable(key) {
-		c.Unverifiedf(finding.ValueUnknown, config.at(reference), "%s cannot be checked: its key in Secret %s is a variable", what, found.NamespacedName)
+		c.Unverifiedf(finding.ValueUnknown, config.at(reference),
+			"%s cannot be checked: its key in Secret %s is a variable", what, found.NamespacedName)
 	} else if found.data[key] == nil {
-		f := c.Errorf(finding.SecretKeyMissing, config.at(reference), "%s comes from key %q of Secret %s, which has only %q", what, key, found.NamespacedName, found.keys()).
+		f := c.Errorf(finding.SecretKeyMissing, config.at(reference),
+			"%s comes from key %q of Secret %s, which has only %q", what, key, found.NamespacedName, found.keys()).
 			Fixf("name one of those keys, or add that one to the Secret")
 		if found.source == nil {
 			c.addWake(f)
@@ -68,10 +70,13 @@ func (c *clusterCheck) findSecret(config *object, reference manifest.Value, what
 	if provider := c.creatorOf(name, config); provider != "" {
 		c.Infof(finding.SecretUnseen, place, "%s comes from Secret %s, which %s creates", what, name, provider)
 	} else if doubt := c.doubtReference(name); doubt != "" {
-		c.Unverifiedf(finding.SecretUnseen, place, "%s comes from Secret %s, which %s", what, name, doubt).Fixf("check the live Cluster once it is applied")
+		c.Unverifiedf(finding.SecretUnseen, place, "%s comes from Secret %s, which %s", what, name, doubt).
+			Fixf("check the live Cluster once it is applied")
 	} else {
-		f := c.Errorf(finding.SecretMissing, place, "%s comes from Secret %s, which is missing, so no machine gets its bootstrap data", what, name).
-			Run(problem.Kubectl("create", "secret", "generic", name.Name, "-n", name.Namespace, "--from-file="+cmp.Or(reference.Text("key"), "KEY")+"=FILE"))
+		f := c.Errorf(finding.SecretMissing, place,
+			"%s comes from Secret %s, which is missing, so no machine gets its bootstrap data", what, name).
+			Run(problem.Kubectl("create", "secret", "generic", name.Name, "-n", name.Namespace,
+				"--from-file="+cmp.Or(reference.Text("key"), "KEY")+"=FILE"))
 		c.addWake(f)
 	}
 	return nil
@@ -87,7 +92,9 @@ func (c *clusterCheck) creatorOf(name types.NamespacedName, config *object) stri
 	if strings.HasSuffix(name.Name, azureSuffix) {
 		return "the Azure provider"
 	}
-	if !c.initialized() && slices.ContainsFunc(c.slots(c.etcdMode(patchReach{})), func(s slot) bool { return s.origin == generated && c.secretName(s.suffix) == name }) {
+	if !c.initialized() && slices.ContainsFunc(c.slots(c.etcdMode(patchReach{})), func(s slot) bool {
+		return s.origin == generated && c.secretName(s.suffix) == name
+	}) {
 		return "Cluster API"
 	}
 	return ""

@@ -22,7 +22,8 @@ type resolver struct {
 }
 
 func resolve(inv *inventory, givenName string) *resolver {
-	r := &resolver{inventory: inv, givenName: givenName, byName: map[types.NamespacedName]*cluster{}, used: map[*object]bool{}, patchedTemplates: map[templateUse]*object{}}
+	r := &resolver{inventory: inv, givenName: givenName, byName: map[types.NamespacedName]*cluster{},
+		used: map[*object]bool{}, patchedTemplates: map[templateUse]*object{}}
 	for _, step := range []func(*object){r.resolveCluster, r.resolveMachine, r.resolveLoneClass, r.resolveOrphan} {
 		for _, o := range inv.objects {
 			step(o)
@@ -62,7 +63,9 @@ func (r *resolver) attach(c *cluster, from *object, reference manifest.Value, pr
 
 func asItIs(config *object) *object { return config }
 
-func (r *resolver) attachControlPlane(c *cluster, from *object, reference manifest.Value, prepare func(*object) *object) {
+func (r *resolver) attachControlPlane(
+	c *cluster, from *object, reference manifest.Value, prepare func(*object) *object,
+) {
 	c.controlPlaneKind, c.controlPlane = reference.Text("kind"), r.attach(c, from, reference, prepare)
 }
 
@@ -96,7 +99,8 @@ func (r *resolver) resolveMachine(o *object) {
 	c := r.cluster(o.namespace, cmp.Or(o.Text("spec", "clusterName"), spec.Text("clusterName"), r.ownCluster(o)))
 	c.hasMachine = c.hasMachine || hasComeUp(o.Value) || hasComeUp(o.live)
 	reference := spec.Get("bootstrap", "configRef")
-	if o.kind == "Machine" && reference.Exists() && o.live.Text("spec", "bootstrap", "dataSecretName") != "" && !hasComeUp(o.live) {
+	if o.kind == "Machine" && reference.Exists() && o.live.Text("spec", "bootstrap", "dataSecretName") != "" &&
+		!hasComeUp(o.live) {
 		c.unstarted = append(c.unstarted, o.name)
 	}
 	if !o.isInput() && r.byRef[o.follow(reference)] == nil {
@@ -105,7 +109,8 @@ func (r *resolver) resolveMachine(o *object) {
 	config := r.attach(c, o, reference, asItIs)
 	standalone := c.controlPlaneKind == "" || kinds[c.controlPlaneKind].group == bootstrapGroup
 	// Of several standalone Machines, the one that runs init has the ClusterConfiguration.
-	if config != nil && standalone && o.Get("metadata", "labels", controlPlaneLabel).Exists() && c.configuration().IsEmpty() {
+	if config != nil && standalone && o.Get("metadata", "labels", controlPlaneLabel).Exists() &&
+		c.configuration().IsEmpty() {
 		c.controlPlaneKind, c.controlPlane = config.kind, config
 	}
 }
@@ -155,3 +160,35 @@ func (r *resolver) ownCluster(o *object) string {
 }
 
 func isTemplate(o *object) bool { return o != nil && strings.HasSuffix(o.kind, "Template") }
+
+// Each cmp.Or here has v1beta2's path first, and then that of the earlier versions.
+
+func classOf(cluster *object) ref {
+	topology := cluster.Get("spec", "topology")
+	return ref{
+		kindClusterClass,
+		namespaceOr(cmp.Or(topology.Text("classRef", "namespace"), topology.Text("classNamespace")), cluster.namespace),
+		cmp.Or(topology.Text("classRef", "name"), topology.Text("class")),
+	}
+}
+
+func (r *resolver) applyClass(c *cluster, class *object) {
+	c.class, r.used[class] = class, true
+	spec := class.Get("spec")
+	patchedFor := func(field, workerClass string) func(*object) *object {
+		return func(template *object) *object { return r.patched(templateUse{class, template, field, workerClass}) }
+	}
+	r.attachControlPlane(c, class, cmp.Or(spec.Get("controlPlane", "templateRef"), spec.Get("controlPlane", "ref")),
+		patchedFor("controlPlane", ""))
+	for _, group := range []string{"machineDeployments", "machinePools"} {
+		for _, worker := range spec.Items("workers", group) {
+			reference := cmp.Or(worker.Get("bootstrap", "templateRef"), worker.Get("template", "bootstrap", "ref"))
+			uses := func(w manifest.Value) bool { return w.Text("class") == worker.Text("class") }
+			if c.object == nil || slices.ContainsFunc(c.object.Items("spec", "topology", "workers", group), uses) {
+				r.attach(c, class, reference, patchedFor(strings.TrimSuffix(group, "s")+"Class", worker.Text("class")))
+			} else {
+				r.used[r.byRef[class.follow(reference)]] = true
+			}
+		}
+	}
+}

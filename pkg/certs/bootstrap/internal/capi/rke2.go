@@ -27,17 +27,20 @@ func rke2Secrets(config *object) []wholeSecret {
 	server := config.config.Get("serverConfig")
 	all := []wholeSecret{
 		{server.Get("externalDatastoreSecret"), "the datastore's address", (*clusterCheck).checkDatastore},
-		{server.Get("secretsEncryption", "encryptionKeySecret"), "the encryption key", func(c *clusterCheck, s *secret) {
-			c.checkEncryptionKey(s, server.Text("secretsEncryption", "provider"))
-		}},
+		{server.Get("secretsEncryption", "encryptionKeySecret"), "the encryption key",
+			func(c *clusterCheck, s *secret) {
+				c.checkEncryptionKey(s, server.Text("secretsEncryption", "provider"))
+			}},
 	}
 	for name, registry := range config.config.Fields("privateRegistriesConfig", "configs") {
 		all = append(all,
-			wholeSecret{registry.Get("tls", "tlsConfigSecret"), "the TLS material of registry " + name, func(c *clusterCheck, s *secret) {
-				// The registry may never ask for the client certificate.
-				c.checkClientTLS(c.Lenient(), s, "ca.crt", certKey, keyKey)
-			}},
-			wholeSecret{registry.Get("authSecret"), "the login of registry " + name, (*clusterCheck).checkRegistryLogin},
+			wholeSecret{registry.Get("tls", "tlsConfigSecret"), "the TLS material of registry " + name,
+				func(c *clusterCheck, s *secret) {
+					// The registry may never ask for the client certificate.
+					c.checkClientTLS(c.Lenient(), s, "ca.crt", certKey, keyKey)
+				}},
+			wholeSecret{registry.Get("authSecret"), "the login of registry " + name,
+				(*clusterCheck).checkRegistryLogin},
 		)
 	}
 	return slices.DeleteFunc(all, func(s wholeSecret) bool { return s.reference.Text("name") == "" })
@@ -45,7 +48,8 @@ func rke2Secrets(config *object) []wholeSecret {
 
 func (c *clusterCheck) demandKey(s *secret, key string) *keycheck.Item {
 	if s.data[key] == nil {
-		c.Errorf(finding.SecretKeyMissing, s.place, "it has no %s, only %q, so no machine gets its bootstrap data", key, s.keys()).Fixf("add %s to the Secret", key)
+		c.Errorf(finding.SecretKeyMissing, s.place, "it has no %s, only %q, so no machine gets its bootstrap data", key,
+			s.keys()).Fixf("add %s to the Secret", key)
 	}
 	return s.data[key]
 }
@@ -82,8 +86,10 @@ func (c *clusterCheck) checkEncryptionKey(s *secret, provider string) {
 		provider = "aescbc"
 	}
 	wrapped := *key
-	wrapped.Data = fmt.Appendf(nil, "{\"apiVersion\": \"apiserver.config.k8s.io/v1\", \"kind\": %q, \"resources\": [{\"resources\": [\"secrets\"], "+
-		"\"providers\": [{%q: {\"keys\": [{\"name\": \"key\", \"secret\": %q}]}}]}]}", encryptionconfig.Kind, provider, base64.StdEncoding.EncodeToString(key.Data))
+	wrapped.Data = fmt.Appendf(nil,
+		"{\"apiVersion\": \"apiserver.config.k8s.io/v1\", \"kind\": %q, \"resources\": [{\"resources\": "+
+			"[\"secrets\"], "+
+			"\"providers\": [{%q: {\"keys\": [{\"name\": \"key\", \"secret\": %q}]}}]}]}", encryptionconfig.Kind, provider, base64.StdEncoding.EncodeToString(key.Data))
 	for _, f := range c.Record(func() { c.EncryptionConfig(&wrapped) }) {
 		if f.ID == finding.EncryptionConfig {
 			f.Fixf("store the key's own bytes, not base64 of them; this makes one for a new cluster").

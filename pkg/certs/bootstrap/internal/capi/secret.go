@@ -56,7 +56,8 @@ func secretFromManifest(o *object) *secret {
 	}
 	for _, field := range []string{"data", "stringData"} {
 		for key, value := range o.Fields(field) {
-			item := &keycheck.Item{Place: o.at(value), Name: key, Data: []byte(value.Text()), Unknown: whyUnknown(value.Text())}
+			item := &keycheck.Item{Place: o.at(value), Name: key, Data: []byte(value.Text()),
+				Unknown: whyUnknown(value.Text())}
 			s.data[key] = item
 			if field == "stringData" || item.Unknown != "" {
 				continue

@@ -101,7 +101,8 @@ func (c *cluster) slots(mode etcdMode) []slot {
 	case rke2:
 		return []slot{
 			onNode("rke2", suffixCA, generated, "server-ca"), onNode("rke2", suffixClientCA, generated, "client-ca"),
-			onNode("rke2", suffixEtcd, optional, "etcd/server-ca"), onNode("rke2", "peer-etcd", optional, "etcd/peer-ca"), joinToken, config,
+			onNode("rke2", suffixEtcd, optional, "etcd/server-ca"), onNode("rke2", "peer-etcd", optional,
+				"etcd/peer-ca"), joinToken, config,
 		}
 	}
 	config.origin = optional
@@ -138,7 +139,8 @@ func (c *cluster) kubeadmSlots(mode etcdMode) []slot {
 		from = optional
 	}
 	return append(slots,
-		slot{suffix: suffixEtcd, role: trustedCA, origin: from, paths: map[string]string{certKey: path.Clean(external.Text("caFile"))}},
+		slot{suffix: suffixEtcd, role: trustedCA, origin: from,
+			paths: map[string]string{certKey: path.Clean(external.Text("caFile"))}},
 		slot{suffix: suffixEtcdClient, role: etcdClient, origin: from, paths: map[string]string{
 			certKey: path.Clean(external.Text("certFile")), keyKey: path.Clean(external.Text("keyFile")),
 		}},
@@ -147,11 +149,12 @@ func (c *cluster) kubeadmSlots(mode etcdMode) []slot {
 
 // misnomers are the names that people give each Secret instead: mostly kubeadm's file names.
 var misnomers = map[string][]string{
-	suffixCA:         {"cluster-ca", "root-ca", "kubernetes-ca", "server-ca", "ca-cert", "ca-crt", "ca-secret"},
-	suffixProxy:      {"front-proxy", "front-proxy-ca", "proxy-ca", "frontproxy"},
-	"sa":             {"service-account", "serviceaccount", "sa-key", "sa-keys"},
-	suffixEtcd:       {"etcd-ca", "etcd-ca-cert", "etcd-cert", "etcd-certs", "external-etcd"},
-	suffixEtcdClient: {"etcd-client", "apiserver-etcd", "api-server-etcd-client", "kube-apiserver-etcd-client", "apiserver-etcd-client-cert"},
+	suffixCA:    {"cluster-ca", "root-ca", "kubernetes-ca", "server-ca", "ca-cert", "ca-crt", "ca-secret"},
+	suffixProxy: {"front-proxy", "front-proxy-ca", "proxy-ca", "frontproxy"},
+	"sa":        {"service-account", "serviceaccount", "sa-key", "sa-keys"},
+	suffixEtcd:  {"etcd-ca", "etcd-ca-cert", "etcd-cert", "etcd-certs", "external-etcd"},
+	suffixEtcdClient: {"etcd-client", "apiserver-etcd", "api-server-etcd-client", "kube-apiserver-etcd-client",
+		"apiserver-etcd-client-cert"},
 	suffixClientCA:   {"client-ca"},
 	"peer-etcd":      {"etcd-peer", "etcd-peer-ca"},
 	"token":          nil,

@@ -54,7 +54,8 @@ func Probe(ctx context.Context, endpoint *url.URL, roots *x509.CertPool, client 
 		},
 	}}
 	defer transport.CloseIdleConnections()
-	request := &http.Request{URL: &url.URL{Scheme: "https", Host: endpoint.Host, Path: "/version"}, Header: http.Header{}}
+	request := &http.Request{URL: &url.URL{Scheme: "https", Host: endpoint.Host, Path: "/version"},
+		Header: http.Header{}}
 	response, err := transport.RoundTrip(request.WithContext(ctx))
 	if ctx.Err() != nil && err != nil {
 		return Result{Unreachable, "no answer within " + timeout.String()}

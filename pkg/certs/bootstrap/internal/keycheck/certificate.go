@@ -22,7 +22,9 @@ func Describe(certificate *x509.Certificate) string {
 
 // HasKeyOf reports whether one of the certificates has the same key as other.
 func (c Certificates) HasKeyOf(other *x509.Certificate) bool {
-	return slices.ContainsFunc(c, func(own *x509.Certificate) bool { return material.SameKey(own.PublicKey, other.PublicKey) })
+	return slices.ContainsFunc(c, func(own *x509.Certificate) bool {
+		return material.SameKey(own.PublicKey, other.PublicKey)
+	})
 }
 
 // Certificates checks only that the item parses.
@@ -66,7 +68,9 @@ func (c Checker) Trust(item *Item) Certificates {
 		c.notCA(item, certificates[0])
 		return nil
 	}
-	current := slices.IndexFunc(signers, func(ca *x509.Certificate) bool { return material.ValidityAt(ca, c.Now, 0) == material.Valid })
+	current := slices.IndexFunc(signers, func(ca *x509.Certificate) bool {
+		return material.ValidityAt(ca, c.Now, 0) == material.Valid
+	})
 	c.dates(item, signers, signers[max(current, 0)])
 	return certificates
 }
@@ -77,14 +81,18 @@ func maySign(c *x509.Certificate) bool {
 }
 
 func (c Checker) notCA(item *Item, certificate *x509.Certificate) {
-	c.Errorf(finding.NotCA, item.Place, "%s (%s) is not a CA that may sign certificates", item.Name, Describe(certificate)).
-		Fixf("use the CA's own certificate, first in the file: it has basicConstraints CA:TRUE and the keyCertSign usage")
+	c.Errorf(finding.NotCA, item.Place,
+		"%s (%s) is not a CA that may sign certificates", item.Name, Describe(certificate)).
+		Fixf("use the CA's own certificate, first in the file: it has basicConstraints CA:TRUE and the keyCertSign " +
+			"usage")
 }
 
 // SingleCA warns of a cluster CA file that kube-controller-manager cannot sign with.
 func (c Checker) SingleCA(item *Item, certificates Certificates) {
 	if len(certificates) > 1 {
-		c.Warnf(finding.CABundle, item.Place, "%s holds %d certificates; kube-controller-manager's signer takes exactly one, so kubelets would get no certificates", item.Name, len(certificates)).
+		c.Warnf(finding.CABundle, item.Place,
+			"%s holds %d certificates; kube-controller-manager's signer takes exactly one, so kubelets would get no "+
+				"certificates", item.Name, len(certificates)).
 			Fixf("keep only the signing CA, or point --cluster-signing-cert-file at a file that has only that")
 	}
 }
@@ -92,7 +100,8 @@ func (c Checker) SingleCA(item *Item, certificates Certificates) {
 // Distinct warns of a CA that is also the cluster's, which signs for every kubelet and user.
 func (c Checker) Distinct(place finding.Place, ca, clusterCA Issuer) {
 	if ca.Certificates != nil && clusterCA.Certificates.HasKeyOf(ca.Certificates[0]) {
-		c.Warnf(finding.CAShared, place, "%s is the same CA as %s, so certificates issued to nodes and users are trusted in its place too", ca.Name, clusterCA.Name).
+		c.Warnf(finding.CAShared, place,
+			"%s is the same CA as %s, so certificates issued to nodes and users are trusted in its place too", ca.Name, clusterCA.Name).
 			Fixf("give it a CA of its own; on a running cluster, trust both while you issue its certificates again")
 	}
 }
@@ -103,7 +112,8 @@ type Issuer struct {
 	Certificates Certificates
 }
 
-var usageNames = map[x509.ExtKeyUsage]string{x509.ExtKeyUsageServerAuth: "serverAuth", x509.ExtKeyUsageClientAuth: "clientAuth"}
+var usageNames = map[x509.ExtKeyUsage]string{x509.ExtKeyUsageServerAuth: "serverAuth",
+	x509.ExtKeyUsageClientAuth: "clientAuth"}
 
 // Leaf checks a server's or client's certificates, as Pair returned them.
 func (c Checker) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x509.ExtKeyUsage) {
@@ -114,7 +124,8 @@ func (c Checker) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x
 	c.dates(item, chain, leaf)
 	for _, usage := range usages {
 		if !Allows(leaf, usage) {
-			c.Errorf(finding.WrongUsage, item.Place, "%s (%s) lacks the %s usage", item.Name, Describe(leaf), usageNames[usage]).
+			c.Errorf(finding.WrongUsage, item.Place, "%s (%s) lacks the %s usage", item.Name, Describe(leaf),
+				usageNames[usage]).
 				Fixf("issue it again with extendedKeyUsage %s", usageNames[usage])
 		}
 	}
@@ -124,10 +135,12 @@ func (c Checker) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x
 	switch err := chain.Verify(issuer.Certificates); {
 	case err == nil:
 	case isSignedWithSHA1(leaf, slices.Concat(chain[1:], issuer.Certificates)):
-		c.Errorf(finding.KeyWeak, item.Place, "%s (%s) is signed with SHA-1, which Kubernetes refuses", item.Name, Describe(leaf)).
+		c.Errorf(finding.KeyWeak, item.Place,
+			"%s (%s) is signed with SHA-1, which Kubernetes refuses", item.Name, Describe(leaf)).
 			Fixf("issue it again from the same CA, with SHA-256")
 	default:
-		c.Errorf(finding.WrongIssuer, item.Place, "%s (issuer %s) does not chain to %s (%s): %s", item.Name, leaf.Issuer, issuer.Name, Describe(issuer.Certificates[0]), whyNoChain(err)).
+		c.Errorf(finding.WrongIssuer, item.Place, "%s (issuer %s) does not chain to %s (%s): %s", item.Name,
+			leaf.Issuer, issuer.Name, Describe(issuer.Certificates[0]), whyNoChain(err)).
 			Fixf("issue it from that CA, or supply the CA that did; any intermediates go after the leaf")
 	}
 }
@@ -149,7 +162,8 @@ func whyNoChain(err error) string {
 
 // Allows reports whether a certificate may serve a usage. One that names none may serve all.
 func Allows(leaf *x509.Certificate, usage x509.ExtKeyUsage) bool {
-	return len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny) || slices.Contains(leaf.ExtKeyUsage, usage)
+	return len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 ||
+		slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny) || slices.Contains(leaf.ExtKeyUsage, usage)
 }
 
 // Verify checks that the first certificate chains through the rest to one of roots.
@@ -194,7 +208,8 @@ func (c Checker) Dates(item *Item, certificate *x509.Certificate) {
 		c.Errorf(finding.Expired, item.Place, "%s (%s) expired at %s", item.Name, Describe(certificate), until).
 			Fixf("renew it, and put the new certificate there")
 	case material.NotYetValid:
-		c.Errorf(finding.NotYetValid, item.Place, "%s (%s) is not valid until %s", item.Name, Describe(certificate), from).
+		c.Errorf(finding.NotYetValid, item.Place, "%s (%s) is not valid until %s", item.Name, Describe(certificate),
+			from).
 			Fixf("correct the clock of the machine that issued it, and issue it again; or wait")
 	case material.Expiring:
 		c.Warnf(finding.ExpiresSoon, item.Place, "%s (%s) expires at %s", item.Name, Describe(certificate), until).

@@ -82,7 +82,8 @@ func (c Checker) Uncheckedf(place finding.Place, format string, args ...any) *fi
 
 // Unreadable reports a file that does not parse, so that the others are still checked.
 func (c Checker) Unreadable(file string, err error) *finding.Finding {
-	f := c.Errorf(finding.InputUnreadable, finding.Place{Object: file, File: file}, "nothing in it was checked: %v", err)
+	f := c.Errorf(finding.InputUnreadable, finding.Place{Object: file, File: file}, "nothing in it was checked: %v",
+		err)
 	f.Fixf("correct the file; if it is a template, check what it renders to instead")
 	if advice := problem.AdviceOf(err); len(advice) > 0 {
 		f.Fix = advice[0]
@@ -94,12 +95,14 @@ var slips = map[material.Slip]struct {
 	id  finding.ID
 	fix problem.Advice
 }{
-	material.Empty:        {finding.Empty, problem.Sayf("put the PEM text there")},
-	material.Placeholder:  {finding.Placeholder, problem.Sayf("put the real PEM text in its place")},
-	material.Base64:       {finding.Base64Twice, problem.Sayf("take off one layer of base64: only a Secret's data takes base64, and only once; stringData, --from-file and files take the PEM text itself")},
-	material.Swapped:      {finding.Swapped, problem.Sayf("swap the two values")},
-	material.Encrypted:    {finding.KeyEncrypted, problem.Advise("use the decrypted key", rewriteKey)},
-	material.Damaged:      {finding.Unparsable, problem.Sayf("copy it again from the original; in YAML, write it as a block after '|' so that it keeps its line breaks")},
+	material.Empty:       {finding.Empty, problem.Sayf("put the PEM text there")},
+	material.Placeholder: {finding.Placeholder, problem.Sayf("put the real PEM text in its place")},
+	material.Base64: {finding.Base64Twice, problem.Sayf("take off one layer of base64: only a Secret's data " +
+		"takes base64, and only once; stringData, --from-file and files take the PEM text itself")},
+	material.Swapped:   {finding.Swapped, problem.Sayf("swap the two values")},
+	material.Encrypted: {finding.KeyEncrypted, problem.Advise("use the decrypted key", rewriteKey)},
+	material.Damaged: {finding.Unparsable, problem.Sayf("copy it again from the original; in YAML, write it as " +
+		"a block after '|' so that it keeps its line breaks")},
 	material.WrongContent: {finding.Unparsable, problem.Sayf("put the right PEM file there")},
 	material.NotPEM:       {finding.Unparsable, problem.Sayf("use PEM; openssl converts to it from DER")},
 }
@@ -136,7 +139,9 @@ func (c Checker) tidy(item *Item) bool {
 	if len(item.strictBlocks()) >= len(all) {
 		return true
 	}
-	c.Errorf(finding.PEMForm, item.Place, "%s has a PEM block that Kubernetes will not see, because of a byte-order mark, UTF-16, indentation or a missing line break", item.Name).
+	c.Errorf(finding.PEMForm, item.Place,
+		"%s has a PEM block that Kubernetes will not see, because of a byte-order mark, UTF-16, indentation or a "+
+			"missing line break", item.Name).
 		Fixf("save it as plain ASCII, with each -----BEGIN and -----END marker at the start of a line of its own")
 	return false
 }

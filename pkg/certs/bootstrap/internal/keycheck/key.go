@@ -40,14 +40,18 @@ var rewriteKey = problem.Shell("openssl", "pkey", "-in", "OLD.key", "-out", "NEW
 // to the first certificate. key may be nil.
 func (c Checker) Pair(item, key *Item, consumers ...Consumer) Certificates {
 	certificates, signer := c.Certificates(item), c.Key(key, consumers...)
-	if blocks := item.strictBlocks(); certificates != nil && slices.Contains(consumers, ClusterAPI) && len(blocks) > 0 && !material.IsCertificate(blocks[0]) {
-		c.Errorf(finding.PEMForm, item.Place, "%s has another PEM block before the certificate; %s reads only the first", item.Name, ClusterAPI).
-			Fixf("keep only the certificate in it").Run(problem.Shell("openssl", "x509", "-in", "OLD.crt", "-out", "NEW.crt"))
+	if blocks := item.strictBlocks(); certificates != nil && slices.Contains(consumers, ClusterAPI) &&
+		len(blocks) > 0 && !material.IsCertificate(blocks[0]) {
+		c.Errorf(finding.PEMForm, item.Place,
+			"%s has another PEM block before the certificate; %s reads only the first", item.Name, ClusterAPI).
+			Fixf("keep only the certificate in it").
+			Run(problem.Shell("openssl", "x509", "-in", "OLD.crt", "-out", "NEW.crt"))
 	}
 	if certificates == nil || signer == nil || material.Matches(signer, certificates[0]) {
 		return certificates
 	}
-	f := c.Errorf(finding.KeyMismatch, key.Place, "%s (%s) is not the key of %s (%s)", key.Name, material.DescribeKey(signer.Public()), item.Name, Describe(certificates[0]))
+	f := c.Errorf(finding.KeyMismatch, key.Place, "%s (%s) is not the key of %s (%s)", key.Name,
+		material.DescribeKey(signer.Public()), item.Name, Describe(certificates[0]))
 	f.Fixf("use the key that the certificate was issued for")
 	for i, certificate := range certificates {
 		if material.Matches(signer, certificate) {
@@ -64,8 +68,10 @@ func (c Checker) ServiceAccount(public, key *Item) {
 		return
 	}
 	if !slices.ContainsFunc(publicKeys, func(k crypto.PublicKey) bool { return material.SameKey(k, signer.Public()) }) {
-		c.Errorf(finding.KeyMismatch, public.Place, "%s is not the public key of %s, so every service account token would be rejected", public.Name, key.Name).
-			Fixf("derive it from the key").Run(problem.Shell("openssl", "pkey", "-in", "sa.key", "-pubout", "-out", "sa.pub"))
+		c.Errorf(finding.KeyMismatch, public.Place,
+			"%s is not the public key of %s, so every service account token would be rejected", public.Name, key.Name).
+			Fixf("derive it from the key").
+			Run(problem.Shell("openssl", "pkey", "-in", "sa.key", "-pubout", "-out", "sa.pub"))
 	}
 }
 
@@ -73,7 +79,8 @@ func (c Checker) ServiceAccount(public, key *Item) {
 func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 	if item != nil && item.Redacted && !item.Unseen {
 		if !bytes.Contains(item.Data, []byte(WithheldKey)) {
-			c.Errorf(finding.Unparsable, item.Place, "%s holds no private key", item.Name).Fixf("put the right PEM file there")
+			c.Errorf(finding.Unparsable, item.Place, "%s holds no private key", item.Name).
+				Fixf("put the right PEM file there")
 		}
 		return nil
 	}
@@ -97,7 +104,8 @@ func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 	if consumer == ClusterAPI {
 		if !material.IsPrivateKey(item.strictBlocks()[0]) {
-			c.Errorf(finding.PEMForm, item.Place, "%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first", item.Name, consumer).
+			c.Errorf(finding.PEMForm, item.Place,
+				"%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first", item.Name, consumer).
 				Fixf("write the key alone, under its true label").Run(rewriteKey)
 		}
 		return
@@ -106,7 +114,8 @@ func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 		c.Errorf(finding.KeyType, item.Place, "%s is an Ed25519 key; %s takes only RSA and ECDSA", item.Name, consumer).
 			Fixf("make a new pair with an RSA or ECDSA key")
 	} else if _, err := keyutil.ParsePrivateKeyPEM(item.Data); err != nil {
-		c.Errorf(finding.PEMForm, item.Place, "the PEM label of %s does not name the form that the key is in, and %s goes by the label", item.Name, consumer).
+		c.Errorf(finding.PEMForm, item.Place,
+			"the PEM label of %s does not name the form that the key is in, and %s goes by the label", item.Name, consumer).
 			Fixf("write the key alone, under its true label").Run(rewriteKey)
 	}
 }

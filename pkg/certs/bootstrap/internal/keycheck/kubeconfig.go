@@ -44,7 +44,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 	}
 	current := config.Contexts[config.CurrentContext]
 	if current == nil || config.Clusters[current.Cluster] == nil || config.AuthInfos[current.AuthInfo] == nil {
-		invalid("has no current context with a cluster and a user; its contexts are %q", slices.Sorted(maps.Keys(config.Contexts)))
+		invalid("has no current context with a cluster and a user; its contexts are %q",
+			slices.Sorted(maps.Keys(config.Contexts)))
 		return nil
 	}
 	field := func(name string, data []byte, file string) *Item {
@@ -57,7 +58,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		}
 		return open(name, file)
 	}
-	k, user := &Kubeconfig{Config: config, Cluster: config.Clusters[current.Cluster]}, config.AuthInfos[current.AuthInfo]
+	k, user := &Kubeconfig{Config: config,
+		Cluster: config.Clusters[current.Cluster]}, config.AuthInfos[current.AuthInfo]
 	if k.Cluster.Server == "" {
 		invalid("names no server")
 	}
@@ -65,7 +67,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		k.Trusted = c.Certificates(field("certificate-authority", data, file))
 		c.compareTrust(item, k.Trusted, serverCA)
 	} else if serverCA.Certificates != nil {
-		c.Warnf(finding.KubeconfigCA, item.Place, "%s names no CA, so it does not verify the API server by %s", item.Name, serverCA.Name).
+		c.Warnf(finding.KubeconfigCA, item.Place,
+			"%s names no CA, so it does not verify the API server by %s", item.Name, serverCA.Name).
 			Fixf("embed that CA as certificate-authority-data")
 	}
 	switch {
@@ -75,7 +78,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		c.Leaf(certificate, k.Client, clientCA, x509.ExtKeyUsageClientAuth)
 	case user.TokenFile != "" && user.Token == "" && open("tokenFile", user.TokenFile) == nil:
 	case user.Token+user.TokenFile+user.Username != "" || user.Exec != nil || user.AuthProvider != nil:
-		c.Uncheckedf(item.Place, "%s logs in with a token, a password or a plugin, which only the API server can check", item.Name)
+		c.Uncheckedf(item.Place,
+			"%s logs in with a token, a password or a plugin, which only the API server can check", item.Name)
 	default:
 		invalid("has no credentials for its user")
 	}
@@ -84,8 +88,10 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 
 func (c Checker) compareTrust(item *Item, trusted Certificates, serverCA Issuer) {
 	if trusted != nil && serverCA.Certificates != nil && !slices.ContainsFunc(serverCA.Certificates, trusted.HasKeyOf) {
-		c.Warnf(finding.KubeconfigCA, item.Place, "%s trusts another CA (%s) than %s (%s)", item.Name, Describe(trusted[0]), serverCA.Name, Describe(serverCA.Certificates[0])).
-			Fixf("if this kubeconfig reaches a running cluster, keep it, and restore %s unless a proxy has that other CA; for a new cluster, make the kubeconfig again", serverCA.Name)
+		c.Warnf(finding.KubeconfigCA, item.Place, "%s trusts another CA (%s) than %s (%s)", item.Name,
+			Describe(trusted[0]), serverCA.Name, Describe(serverCA.Certificates[0])).
+			Fixf("if this kubeconfig reaches a running cluster, keep it, and restore %s unless a proxy has that "+
+				"other CA; for a new cluster, make the kubeconfig again", serverCA.Name)
 	}
 }
 

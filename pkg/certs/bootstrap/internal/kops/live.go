@@ -27,10 +27,12 @@ type liveCA struct {
 }
 
 func readLiveCA(ctx context.Context, clients *kube.Clients) (*liveCA, error) {
-	if err := clients.Require(ctx, kube.Permission{Verb: "get", Resource: corev1.Resource("configmaps"), Namespace: metav1.NamespacePublic, Name: rootCAConfigMap}); err != nil {
+	if err := clients.Require(ctx, kube.Permission{Verb: "get", Resource: corev1.Resource("configmaps"),
+		Namespace: metav1.NamespacePublic, Name: rootCAConfigMap}); err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, clients.Discovery.RESTClient().Get().AbsPath("/version").URL().String(), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		clients.Discovery.RESTClient().Get().AbsPath("/version").URL().String(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +67,9 @@ func (l *liveCA) uses(ca *x509.Certificate) bool {
 	if l.behindProxy() {
 		return l.published.HasKeyOf(ca)
 	}
-	return slices.ContainsFunc(l.served, func(link *x509.Certificate) bool { return link.CheckSignatureFrom(ca) == nil })
+	return slices.ContainsFunc(l.served, func(link *x509.Certificate) bool {
+		return link.CheckSignatureFrom(ca) == nil
+	})
 }
 
 // behindProxy reports whether a load balancer answers with a certificate of its own.

@@ -44,7 +44,8 @@ func (r resource) declares(attribute string) bool {
 	return changed && r.configured.Get(attribute).Exists() || !r.scope.isNull(r.configured.Get(attribute))
 }
 
-// awaitsApply reports whether an attribute may get any value. On creation, one that a visible block leaves out is only kOps's to generate.
+// awaitsApply reports whether an attribute may get any value. On creation, one that a visible block leaves out is only
+// kOps's to generate.
 func (r resource) awaitsApply(attribute string) bool {
 	return r.isUnknown(attribute) && (!r.does("create") || !r.configured.Exists() || r.declares(attribute))
 }
@@ -76,14 +77,16 @@ func readTerraform(file manifest.File) ([]resource, error) {
 	}
 	var decoded any
 	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(text, &decoded)); bad {
-		return nil, problem.Failf("%s is not one JSON document, at line %d", file.Name, 1+bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))).
+		return nil, problem.Failf("%s is not one JSON document, at line %d", file.Name,
+			1+bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))).
 			With(advice).Hintf("what planning prints with -json is a log, not the plan")
 	}
 	document := manifest.FromJSON(decoded)
 	if document.Text("format_version") == "" && document.Text("lineage") == "" {
 		return nil, problem.Failf("%s is neither a Terraform plan nor a state", file.Name).With(advice)
 	}
-	resources := slices.Concat(plannedResources(document), shownResources(document.Get("values", "root_module")), storedResources(document))
+	resources := slices.Concat(plannedResources(document), shownResources(document.Get("values", "root_module")),
+		storedResources(document))
 	if len(resources) == 0 {
 		// A refresh-only plan lists no changes.
 		resources = shownResources(document.Get("prior_state", "values", "root_module"))
@@ -103,12 +106,14 @@ func plannedResources(plan manifest.Value) (resources []resource) {
 		}
 		change := entry.Get("change")
 		r := resource{
-			address: entry.Text("address"), name: cmp.Or(change.Text("before", "name"), change.Text("after", "name")), actions: []string{},
+			address: entry.Text("address"), name: cmp.Or(change.Text("before", "name"),
+				change.Text("after", "name")), actions: []string{},
 			before: secretsOf(change.Get("before")), after: secretsOf(change.Get("after")), unknown: secretsOf(change.Get("after_unknown")),
 			scope: scopeOf(plan, entry),
 		}
 		r.configured = r.scope.secretsBlock(entry.Text("name"))
-		r.undecided = i >= decided || change.Text("after_unknown") == "true" || r.name == "" && change.Text("after_unknown", "name") == "true"
+		r.undecided = i >= decided || change.Text("after_unknown") == "true" ||
+			r.name == "" && change.Text("after_unknown", "name") == "true"
 		for _, action := range change.Items("actions") {
 			r.actions = append(r.actions, action.Text())
 		}
@@ -120,7 +125,8 @@ func plannedResources(plan manifest.Value) (resources []resource) {
 func shownResources(module manifest.Value) (resources []resource) {
 	for _, entry := range module.Items("resources") {
 		if isCluster(entry) {
-			resources = append(resources, resource{address: entry.Text("address"), name: entry.Text("values", "name"), before: secretsOf(entry.Get("values"))})
+			resources = append(resources, resource{address: entry.Text("address"), name: entry.Text("values", "name"),
+				before: secretsOf(entry.Get("values"))})
 		}
 	}
 	for _, child := range module.Items("child_modules") {
@@ -142,7 +148,8 @@ func storedResources(state manifest.Value) (resources []resource) {
 			if key := instance.Text("index_key"); key != "" {
 				address += fmt.Sprintf("[%s]", key)
 			}
-			resources = append(resources, resource{address: address, name: instance.Text("attributes", "name"), before: secretsOf(instance.Get("attributes"))})
+			resources = append(resources, resource{address: address, name: instance.Text("attributes", "name"),
+				before: secretsOf(instance.Get("attributes"))})
 		}
 	}
 	return resources

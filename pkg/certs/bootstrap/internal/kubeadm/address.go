@@ -50,7 +50,8 @@ func (n *node) dialsStrayHost(kubeconfig string) bool {
 		n.address(), endpoint, n.config.nodeName(), n.knownName(), "localhost")
 	isKnown := slices.ContainsFunc(known, func(name string) bool {
 		_, domain, _ := strings.Cut(host, ".")
-		return strings.EqualFold(name, host) || name == "*."+domain || net.ParseIP(host).Equal(net.ParseIP(name)) && net.ParseIP(host) != nil
+		return strings.EqualFold(name, host) || name == "*."+domain ||
+			net.ParseIP(host).Equal(net.ParseIP(name)) && net.ParseIP(host) != nil
 	})
 	switch {
 	case host == "" || isKnown || net.ParseIP(host).IsLoopback() || n.address() == "" || n.role != controlPlane:
@@ -93,10 +94,13 @@ func (n *node) checkAddress() {
 		if old == "" || !n.hasAny(name) || !regexp.MustCompile(pattern).Match(n.items[name].Data) {
 			continue
 		}
-		f := n.Errorf(finding.OldAddress, n.place(name), "%s has the address %s, and the config has %s", shown(name), old, n.address())
+		f := n.Errorf(finding.OldAddress, n.place(name),
+			"%s has the address %s, and the config has %s", shown(name), old, n.address())
 		// Made again by kubeadm, a manifest would lose what was added to it by hand, such as encryption.
-		f.Fix = n.onTheNode(problem.Shell("sed", "-i", "s/"+pattern+"/"+net.ParseIP(n.address()).String()+"/g", n.path(name)))
-		precede(f, "make sure that the config is right, and that other etcd members know this one's new peer URL. Then,")
+		f.Fix = n.onTheNode(problem.Shell("sed", "-i", "s/"+pattern+"/"+net.ParseIP(n.address()).String()+"/g",
+			n.path(name)))
+		precede(f,
+			"make sure that the config is right, and that other etcd members know this one's new peer URL. Then,")
 		f.Then = n.afterWriting(name, true)
 	}
 }

@@ -43,8 +43,10 @@ func readConfig(file manifest.File) (config, error) {
 		}
 	}
 	if !c.cluster.Exists() && !c.node.Exists() {
-		return config{}, problem.Failf("%s has no ClusterConfiguration, InitConfiguration or JoinConfiguration", file.Name).
-			Then("a running cluster has its own", problem.Kubectl("get", "configmap", "kubeadm-config", "-n", "kube-system", "-o", "yaml"))
+		return config{}, problem.Failf("%s has no ClusterConfiguration, InitConfiguration or JoinConfiguration",
+			file.Name).
+			Then("a running cluster has its own",
+				problem.Kubectl("get", "configmap", "kubeadm-config", "-n", "kube-system", "-o", "yaml"))
 	}
 	if subnet := c.cluster.Text("networking", "serviceSubnet"); subnet != "" && serviceIP(subnet) == "" {
 		return config{}, problem.Failf("%s: networking.serviceSubnet, %q, is not a CIDR", file.Name, subnet)
@@ -84,6 +86,7 @@ func serviceIP(subnets string) string {
 func (n *node) release() *version.Version {
 	image, _, _ := strings.Cut(n.image, "@")
 	_, tag, _ := strings.Cut(path.Base(image), ":")
-	release, _ := version.ParseSemantic(cmp.Or(tag, n.config.cluster.Text("kubernetesVersion"))) // It may be a label, such as stable.
+	// It may be a label, such as stable.
+	release, _ := version.ParseSemantic(cmp.Or(tag, n.config.cluster.Text("kubernetesVersion")))
 	return release
 }

@@ -33,7 +33,8 @@ type stored struct {
 
 // localDisk is this machine's.
 type localDisk struct {
-	// top is the folder of a copy, and locate finds in it what an absolute link names. Both are unset on the node itself.
+	// top is the folder of a copy, and locate finds in it what an absolute link names. Both are unset on the node
+	// itself.
 	top    string
 	locate func(onNode string) string
 }

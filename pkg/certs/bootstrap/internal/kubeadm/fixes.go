@@ -62,7 +62,8 @@ func (n *node) advise(ca Authority, soundCA bool, credentials []credential) {
 				}
 			}
 			if suspect {
-				precede(f, ca.Name+".crt may be the wrong file, since most of the credentials here are not valid under it. "+
+				precede(f, ca.Name+".crt may be the wrong file, since most of the credentials here are not valid "+
+					"under it. "+
 					"Compare it with another node's, and restore it if it differs. Only if it is right,")
 			}
 		}
@@ -87,7 +88,8 @@ func (n *node) issue(ca Authority, name string, renew bool) (fix, then problem.A
 		user := nodeUserPrefix + cmp.Or(n.config.nodeName(), n.knownName(), "NODE")
 		return problem.Advise("on a control-plane node, make a new kubelet.conf for this node",
 				problem.Shell("kubeadm", "kubeconfig", "user", "--org", nodesGroup, "--client-name", user)),
-			problem.Sayf("save the output as kubelet.conf, move %s/kubelet-client-* away, and restart the kubelet. Then point "+
+			problem.Sayf("save the output as kubelet.conf, move %s/kubelet-client-* away, and restart the kubelet. "+
+				"Then point "+
 				"client-certificate and client-key in kubelet.conf at %[1]s/%s, which the kubelet renews",
 				kubeletPKI, rotatedClientFile)
 	}

@@ -186,7 +186,8 @@ func (n *node) open(from finding.Place, namedBy, onNode string) *keycheck.Item {
 			Fixf("restore that file from another control-plane node or a backup, before the program next starts")
 	case errors.Is(err, fs.ErrNotExist):
 		n.Unverifiedf(finding.FileUnseen, from, "%s names %s, which is not in this copy", namedBy, onNode).
-			Fixf("run this on the node, or on a copy that keeps the node's paths, such as COPY%s and COPY%s", DefaultDir, onNode)
+			Fixf("run this on the node, or on a copy that keeps the node's paths, such as COPY%s and COPY%s",
+				DefaultDir, onNode)
 	case err != nil:
 		n.Unverifiedf(finding.FileUnseen, from, "%s names %s, which cannot be read: %v", namedBy, onNode, err).
 			Fixf("run this as root on the node")
@@ -204,7 +205,8 @@ func (n *node) checkFiles() error {
 			n.Unverifiedf(finding.FileUnseen, n.placeOf(file), "it was not checked: %s", found.unseen).
 				Fixf("run this on the node, with --pki-dir")
 		}
-		isSecret := n.encryptionConfigs[file] || n.names[file] != "" && slices.Contains([]string{".key", ".conf"}, path.Ext(file)) ||
+		isSecret := n.encryptionConfigs[file] ||
+			n.names[file] != "" && slices.Contains([]string{".key", ".conf"}, path.Ext(file)) ||
 			strings.Contains(string(found.data), "PRIVATE KEY-----")
 		if isSecret && found.mode&0o006 != 0 {
 			exposed = append(exposed, file)

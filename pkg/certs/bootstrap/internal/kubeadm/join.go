@@ -36,13 +36,18 @@ func CheckJoin(checker keycheck.Checker, config manifest.Value, ca keycheck.Issu
 		tokens = append(tokens, entry.Get("token"))
 	}
 	for _, token := range tokens {
-		if item := itemOf("the bootstrap token", token); token.Text() != "" && checker.Known(item) && !tokenForm.Match(item.Data) {
-			checker.Errorf(finding.JoinInvalid, item.Place, "the bootstrap token is not six and sixteen lower-case letters or digits around a dot, so kubeadm refuses it").
-				Fixf("under Cluster API, leave it out to have one made; otherwise make one on a control-plane node").Run(joinCommand)
+		if item := itemOf("the bootstrap token", token); token.Text() != "" && checker.Known(item) &&
+			!tokenForm.Match(item.Data) {
+			checker.Errorf(finding.JoinInvalid, item.Place,
+				"the bootstrap token is not six and sixteen lower-case letters or digits around a dot, so kubeadm "+
+					"refuses it").
+				Fixf("under Cluster API, leave it out to have one made; otherwise make one on a control-plane node").
+				Run(joinCommand)
 		}
 	}
 	key := cmp.Or(config.Get("controlPlane"), config).Get("certificateKey")
-	if item := itemOf("certificateKey", key); key.Text() != "" && checker.Known(item) && !certificateKeyForm.Match(item.Data) {
+	if item := itemOf("certificateKey", key); key.Text() != "" && checker.Known(item) &&
+		!certificateKeyForm.Match(item.Data) {
 		checker.Errorf(finding.JoinInvalid, item.Place, "certificateKey is not 64 hex digits, so kubeadm refuses it").
 			Fixf("use the one that this prints on a control-plane node").Run(uploadCertificates)
 	}
@@ -58,11 +63,15 @@ func CheckJoin(checker keycheck.Checker, config manifest.Value, ca keycheck.Issu
 	switch place := itemOf("caCertHashes", hashes).Place; {
 	case len(hashes.Items()) == 0:
 	case ca.Certificates != nil && !matched:
-		checker.Errorf(finding.CAHashMismatch, place, "no entry of caCertHashes is the hash of %s, so nodes will refuse to join", ca.Name).
-			Fixf("set it to %s; under Cluster API, leave it out to have it filled in", material.SPKIHash(ca.Certificates[0]))
+		checker.Errorf(finding.CAHashMismatch, place,
+			"no entry of caCertHashes is the hash of %s, so nodes will refuse to join", ca.Name).
+			Fixf("set it to %s; under Cluster API, leave it out to have it filled in",
+				material.SPKIHash(ca.Certificates[0]))
 	case malformed:
-		checker.Errorf(finding.JoinInvalid, place, "an entry of caCertHashes is not sha256: and 64 hex digits, so kubeadm refuses it").
-			Fixf("under Cluster API, leave it out to have it filled in; otherwise use the one that this prints").Run(joinCommand)
+		checker.Errorf(finding.JoinInvalid, place,
+			"an entry of caCertHashes is not sha256: and 64 hex digits, so kubeadm refuses it").
+			Fixf("under Cluster API, leave it out to have it filled in; otherwise use the one that this prints").
+			Run(joinCommand)
 	default:
 		return !matched
 	}
@@ -72,10 +81,12 @@ func CheckJoin(checker keycheck.Checker, config manifest.Value, ca keycheck.Issu
 // DoubtJoin reports the secrets in a JoinConfiguration that only the running cluster can vouch for.
 func DoubtJoin(checker keycheck.Checker, config manifest.Value, itemOf ItemOf) {
 	discovery := config.Get("discovery")
-	for _, token := range []manifest.Value{discovery.Get("bootstrapToken", "token"), discovery.Get("tlsBootstrapToken")} {
+	for _, token := range []manifest.Value{discovery.Get("bootstrapToken", "token"),
+		discovery.Get("tlsBootstrapToken")} {
 		if tokenForm.MatchString(token.Text()) {
 			checker.Unverifiedf(finding.JoinUnverified, itemOf("", token).Place,
-				"the bootstrap token is well-formed, but only the cluster can tell whether it is known and has not expired").
+				"the bootstrap token is well-formed, but only the cluster can tell whether it is known and has not "+
+					"expired").
 				Fixf("look for it on a control-plane node").Run(problem.Shell("kubeadm", "token", "list"))
 		}
 	}

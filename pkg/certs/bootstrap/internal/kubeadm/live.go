@@ -61,7 +61,8 @@ func CheckLive(
 		nodes, checked = append(nodes, n), append(checked, "Node "+name)
 	}
 	checker.Infof(finding.KeysNotRead, finding.Place{Object: "Nodes"},
-		"private keys and the encryption config stay on the nodes, so of those only the presence and the mode were checked").
+		"private keys and the encryption config stay on the nodes, so of those only the presence and the mode were "+
+			"checked").
 		Fixf("to match each key with its certificate, run this on the node with --pki-dir")
 	return checked, errors.Join(checkNodes(checker, nodes), ctx.Err())
 }
@@ -75,7 +76,8 @@ func readLiveFolder(name string, d *remoteDisk) (*folder, error) {
 	if err := d.fetch(first...); err != nil {
 		return nil, fmt.Errorf("node %s: %w", name, err)
 	}
-	f := &folder{disk: d, host: name, dir: d.pki, absolute: d.pki, certificatesDir: d.pki, confDir: nodeConfDir, root: "/", own: true}
+	f := &folder{disk: d, host: name, dir: d.pki, absolute: d.pki, certificatesDir: d.pki, confDir: nodeConfDir,
+		root: "/", own: true}
 	return f, f.readAll()
 }
 

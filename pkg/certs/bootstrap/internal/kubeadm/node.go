@@ -49,7 +49,8 @@ func newNode(checker keycheck.Checker, f *folder) *node {
 		kubeconfigs: map[string]*keycheck.Kubeconfig{}, opened: map[string]*keycheck.Item{}, encryptionConfigs: map[string]bool{},
 	}
 	n.readPods()
-	if mounted := n.pods[program.APIServer].MountedFrom("k8s-certs"); path.Base(mounted) == path.Base(f.absolute) && f.certificatesDir == DefaultDir {
+	if mounted := n.pods[program.APIServer].MountedFrom("k8s-certs"); path.Base(mounted) == path.Base(f.absolute) &&
+		f.certificatesDir == DefaultDir {
 		f.certificatesDir = mounted // No config says where the folder is, and the manifest does.
 	}
 	return n
@@ -61,7 +62,8 @@ func (n *node) check() {
 	if n.role == controlPlane {
 		n.checkControlPlane()
 	} else {
-		n.Infof(finding.NodeRole, n.place("."), "it has none of the API server's files, so it was checked as %s", n.role)
+		n.Infof(finding.NodeRole, n.place("."),
+			"it has none of the API server's files, so it was checked as %s", n.role)
 		n.checkKubelet()
 	}
 	if n.role == etcdHost {
@@ -71,10 +73,12 @@ func (n *node) check() {
 		n.checkKubeconfig(bootstrapConf)
 	}
 	if len(n.generated) > 0 {
-		n.Infof(finding.WillBeGenerated, finding.Place{Object: n.String()}, "kubeadm init will generate what is absent: %s", strings.Join(n.generated, ", "))
+		n.Infof(finding.WillBeGenerated, finding.Place{Object: n.String()},
+			"kubeadm init will generate what is absent: %s", strings.Join(n.generated, ", "))
 	}
 	itemOf := func(name string, value manifest.Value) *keycheck.Item {
-		return &keycheck.Item{Place: finding.Place{Object: n.config.file, File: n.config.file, Line: value.Line()}, Name: name, Data: []byte(value.Text())}
+		return &keycheck.Item{Place: finding.Place{Object: n.config.file, File: n.config.file, Line: value.Line()},
+			Name: name, Data: []byte(value.Text())}
 	}
 	if CheckJoin(n.Checker, n.config.node, n.issuers[ClusterCA.Name], itemOf) {
 		n.Uncheckedf(n.config.place(), "there is no usable ca.crt to compare caCertHashes with")
@@ -89,7 +93,8 @@ func (n *node) check() {
 
 func (n *node) findRole() role {
 	switch {
-	case n.hasAny(slices.Concat(ClusterCA.files()[1:], ProxyCA.files(), serviceAccount, []string{controllerManagerConf, schedulerConf, apiServerPod})...):
+	case n.hasAny(slices.Concat(ClusterCA.files()[1:], ProxyCA.files(), serviceAccount,
+		[]string{controllerManagerConf, schedulerConf, apiServerPod})...):
 		return controlPlane
 	case n.hasAny(append(pairFiles(etcdMembers...), etcdPod)...):
 		return etcdHost
@@ -103,7 +108,8 @@ func (n *node) findRole() role {
 
 // showsARun does not count kubeconfigs beside an external CA, which are made before kubeadm runs.
 func (n *node) showsARun() bool {
-	return n.kubeletHasRun() || n.role == controlPlane && !n.isExternal(ClusterCA) && n.hasAny(adminConf, controllerManagerConf, schedulerConf, kubeletConf)
+	return n.kubeletHasRun() || n.role == controlPlane && !n.isExternal(ClusterCA) &&
+		n.hasAny(adminConf, controllerManagerConf, schedulerConf, kubeletConf)
 }
 
 func (n *node) isExternal(ca Authority) bool {
@@ -127,11 +133,15 @@ func (n *node) checkKubelet() {
 		return // Its kubelet runs alone.
 	}
 	if !n.hasAny("ca.crt") {
-		n.Errorf(finding.FileMissing, n.place("ca.crt"), "ca.crt is missing, and the kubelet needs it to verify the API server").Fixf("copy it from a control-plane node")
+		n.Errorf(finding.FileMissing, n.place("ca.crt"),
+			"ca.crt is missing, and the kubelet needs it to verify the API server").
+			Fixf("copy it from a control-plane node")
 	}
 	n.issuers[ClusterCA.Name] = keycheck.Issuer{Name: "ca.crt", Certificates: n.Trust(n.take("ca.crt"))}
 	if !n.hasAny(kubeletConf) {
-		n.Unverifiedf(finding.FileUnseen, n.place(kubeletConf), "kubelet.conf is not beside the folder: the node has not joined yet, or the copy lacks it").Fixf(fixPartialCopy)
+		n.Unverifiedf(finding.FileUnseen, n.place(kubeletConf),
+			"kubelet.conf is not beside the folder: the node has not joined yet, or the copy lacks it").
+			Fixf(fixPartialCopy)
 	}
 	var credentials []credential
 	for _, name := range []string{kubeletConf, adminConf, superAdminConf} {

@@ -79,7 +79,8 @@ func (s flagSource) Open(file program.File) *keycheck.Item {
 		return s.open(s.Place(file.Program, file.Flag), file.NamedBy(), file.OnNode)
 	}
 	if !s.hasAny(name) && s.isRunning {
-		s.Errorf(finding.FileMissing, s.folder.place(name), "%s is missing, and %s names it", shown(name), file.NamedBy()).
+		s.Errorf(finding.FileMissing, s.folder.place(name), "%s is missing, and %s names it", shown(name),
+			file.NamedBy()).
 			Fixf("restore it from another control-plane node or a backup")
 	}
 	return s.take(name)
@@ -106,7 +107,8 @@ func (n *node) checkPrograms() {
 		}
 	}
 	planned = append(planned, program.OfKubelet(n.kubeletArgs()))
-	program.Check(n.Checker, flagSource{n, func(program.Name) finding.Place { return n.config.place() }, false}, planned...)
+	program.Check(n.Checker, flagSource{n, func(program.Name) finding.Place { return n.config.place() }, false},
+		planned...)
 	n.checkKubeletFiles()
 	n.checkSpareManifests()
 }
@@ -115,7 +117,8 @@ func (n *node) kubeletArgs() []program.Flag {
 	return program.ExtraArgs(n.config.node.Get("nodeRegistration", "kubeletExtraArgs"))
 }
 
-// checkKubeletFiles checks what the kubelet's config names, and what it loads from its own folder without being told to.
+// checkKubeletFiles checks what the kubelet's config names, and what it loads from its own folder without being told
+// to.
 func (n *node) checkKubeletFiles() {
 	if n.root == "/" && !n.own {
 		return // Only the PKI folder is known to be this machine's, so its kubelet may be another cluster's.
@@ -172,7 +175,8 @@ func (n *node) checkKubeletFiles() {
 
 func (n *node) checkSelfSignedPair(checker keycheck.Checker, certificate, key *keycheck.Item) {
 	if half := cmp.Or(certificate, key); half != nil && (certificate == nil || key == nil) {
-		checker.Errorf(finding.FileMissing, half.Place, "%s lacks its other half, so the kubelet does not start", half.Name)
+		checker.Errorf(finding.FileMissing, half.Place,
+			"%s lacks its other half, so the kubelet does not start", half.Name)
 		return
 	}
 	chain := checker.Pair(certificate, key)
@@ -193,7 +197,8 @@ func (n *node) checkSpareManifests() {
 		found, _ := n.disk.read(file) // What cannot be read is no Pod.
 		pod := program.Name(manifest.Parse(string(found.data)).Text("metadata", "name"))
 		if _, clashes := n.pods[pod]; clashes {
-			n.Warnf(finding.ObjectClash, n.placeOf(file), "it is a second manifest of %s, and the kubelet may run either", pod).
+			n.Warnf(finding.ObjectClash, n.placeOf(file),
+				"it is a second manifest of %s, and the kubelet may run either", pod).
 				Fix = n.onTheNode(problem.Shell("mv", "-b", file, n.confDir+"/"))
 		}
 	}

@@ -191,7 +191,8 @@ func (f *follower) checkContent(p Program, flag Flag, items []*keycheck.Item) {
 		if len(chain) == 1 {
 			f.Dates(item, chain[0])
 		}
-	case item != nil && item.Unknown == "" && !item.Redacted && !item.Unseen && slices.Contains(yamlExtensions, path.Ext(flag.Value)):
+	case item != nil && item.Unknown == "" && !item.Redacted && !item.Unseen &&
+		slices.Contains(yamlExtensions, path.Ext(flag.Value)):
 		if _, err := manifest.Documents(manifest.File{Name: item.Name, Data: item.Data}); err != nil {
 			f.Errorf(finding.Unparsable, item.Place, "%s cannot read its --%s: %v", p.Name, flag.Name, err).
 				Fixf("correct the file")

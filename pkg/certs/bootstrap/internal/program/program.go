@@ -178,7 +178,8 @@ func OfConfig(cluster, node manifest.Value, pki string) []Program {
 		)...)
 		data := cmp.Or(cluster.Text("etcd", "local", "dataDir"), "/var/lib/etcd")
 		programs = append(programs, Program{
-			Name: Etcd, field: "etcd.local", mounts: []mount{same("etcd-certs", path.Join(pki, "etcd")), same("etcd-data", data)},
+			Name: Etcd, field: "etcd.local", mounts: []mount{same("etcd-certs", path.Join(pki, "etcd")),
+				same("etcd-data", data)},
 			Flags: inPKI(
 				"trusted-ca-file", "etcd/ca.crt", "cert-file", "etcd/server.crt", "key-file", "etcd/server.key",
 				"peer-trusted-ca-file", "etcd/ca.crt", "peer-cert-file", "etcd/peer.crt", "peer-key-file", "etcd/peer.key",
