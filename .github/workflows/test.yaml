@@ -48,3 +48,27 @@ jobs:
           sha256sum --check --ignore-missing sha256sum-amd64.txt
           chmod +x k3s
       - run: sudo env "PATH=$PATH" make test-k3s K3S="$RUNNER_TEMP/k3s"
+
+  controllers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 75
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - name: Download Cluster API
+        working-directory: ${{ runner.temp }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          RELEASE: v1.14.0
+        run: |
+          mkdir cluster-api && cd cluster-api
+          for name in core bootstrap control-plane infrastructure; do
+            asset=$name-components.yaml
+            [ "$name" != infrastructure ] || asset=$name-components-development.yaml
+            gh release download "$RELEASE" --repo kubernetes-sigs/cluster-api --pattern "$asset" --output "$name.yaml"
+            image=$(sed -n 's/^ *image: \([^ ]*\/[^ ]*\)$/\1/p' "$name.yaml")
+            docker cp "$(docker create "$image"):/manager" "$name"
+          done
+      - run: sudo env "PATH=$PATH" make test-controllers CLUSTER_API="$RUNNER_TEMP/cluster-api"

@@ -1,5 +1,6 @@
 # For Cluster API, on the management cluster. Listing Secrets shows their values.
-# A RoleBinding is enough for one namespace.
+# A RoleBinding is enough for one namespace. With a ClusterRoleBinding, the check also finds a Secret
+# that was put in the wrong one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
