@@ -14,13 +14,23 @@ func given(text string) *bootstrap.File {
 
 func TestEmittedSecretsHoldOnlyWhatBelongs(t *testing.T) {
 	both := given("\ufeff" + strings.ReplaceAll(crt(etcdCA)+key(etcdCA), "\n", "\r\n"))
-	report, err := checkLocal(t, external(clientFiles(crt(etcdClient), key(etcdClient))), bootstrap.ClusterAPIOptions{EmitSecrets: true, EtcdCACert: both})
-	expect(t, report, err, "info:secret-emitted info:secret-emitted info:file-not-consulted info:file-not-consulted info:will-be-generated")
+	report, err := checkLocal(
+		t,
+		external(clientFiles(crt(etcdClient), key(etcdClient))),
+		bootstrap.ClusterAPIOptions{EmitSecrets: true, EtcdCACert: both},
+	)
+	expect(
+		t,
+		report,
+		err,
+		"info:secret-emitted info:secret-emitted info:file-not-consulted info:file-not-consulted info:will-be-generated",
+	)
 	trust, client := report.Secrets[0], report.Secrets[1]
 	if trust.Name != "prod-etcd" || len(trust.Data) != 1 || string(trust.Data["tls.crt"]) != crt(etcdCA) {
 		t.Errorf("the CA's Secret is %v", trust)
 	}
-	if client.Name != "prod-apiserver-etcd-client" || string(client.Data["tls.crt"]) != crt(etcdClient) || string(client.Data["tls.key"]) != key(etcdClient) {
+	if client.Name != "prod-apiserver-etcd-client" || string(client.Data["tls.crt"]) != crt(etcdClient) ||
+		string(client.Data["tls.key"]) != key(etcdClient) {
 		t.Errorf("the client's Secret is %v", client)
 	}
 }
@@ -57,7 +67,12 @@ func TestEmittingIsAllOrNothing(t *testing.T) {
 
 func TestEtcdFilesServeOneCluster(t *testing.T) {
 	options := bootstrap.ClusterAPIOptions{EmitSecrets: true, EtcdCACert: given(crt(etcdCA))}
-	if _, err := checkLocal(t, external("")+swap(external(""), "prod", "test"), options); err == nil || !strings.Contains(err.Error(), "only one") {
+	if _, err := checkLocal(
+		t,
+		external("")+swap(external(""), "prod", "test"),
+		options,
+	); err == nil ||
+		!strings.Contains(err.Error(), "only one") {
 		t.Errorf("two clusters: %v", err)
 	}
 	report, err := checkLocal(t, external("")+etcdSecrets(), options)

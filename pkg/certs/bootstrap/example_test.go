@@ -26,7 +26,11 @@ spec:
           certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt
           keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key
 `)}
-	report, err := bootstrap.CheckClusterAPI(context.Background(), nil, bootstrap.ClusterAPIOptions{Manifests: []bootstrap.File{cluster}})
+	report, err := bootstrap.CheckClusterAPI(
+		context.Background(),
+		nil,
+		bootstrap.ClusterAPIOptions{Manifests: []bootstrap.File{cluster}},
+	)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -75,7 +75,8 @@ func expect(t *testing.T, report bootstrap.Report, err error, want string) {
 	var got []string
 	for _, f := range report.Findings {
 		got = append(got, string(f.Severity)+":"+string(f.ID))
-		if f.Object == "" || f.Fix.IsZero() && (f.Severity == bootstrap.SeverityError || f.Severity == bootstrap.SeverityWarning) {
+		if f.Object == "" ||
+			f.Fix.IsZero() && (f.Severity == bootstrap.SeverityError || f.Severity == bootstrap.SeverityWarning) {
 			t.Errorf("no object, or no fix: %+v", f)
 		}
 	}
@@ -94,7 +95,11 @@ func expect(t *testing.T, report bootstrap.Report, err error, want string) {
 func expectFix(t *testing.T, report bootstrap.Report, id bootstrap.ID, want string) {
 	t.Helper()
 	found := slices.DeleteFunc(slices.Clone(report.Findings), func(f bootstrap.Finding) bool { return f.ID != id })
-	if len(found) == 0 || slices.ContainsFunc(found, func(f bootstrap.Finding) bool { return !strings.Contains(f.Fix.String()+"\n"+f.Then.String(), want) }) {
+	if len(found) == 0 ||
+		slices.ContainsFunc(
+			found,
+			func(f bootstrap.Finding) bool { return !strings.Contains(f.Fix.String()+"\n"+f.Then.String(), want) },
+		) {
 		t.Errorf("want %q in the fix of %s: %+v", want, id, report.Findings)
 	}
 }

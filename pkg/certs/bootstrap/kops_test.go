@@ -23,7 +23,11 @@ func entry(id string, p *testcert.Pair, more string) string {
 }
 
 func keyset(primary string, entries ...string) string {
-	return fmt.Sprintf("{kind: Keyset, spec: {type: Keypair, primaryId: %q, keys: [%s]}}", primary, strings.Join(entries, ", "))
+	return fmt.Sprintf(
+		"{kind: Keyset, spec: {type: Keypair, primaryId: %q, keys: [%s]}}",
+		primary,
+		strings.Join(entries, ", "),
+	)
 }
 
 // store is a sound one with changes; "" removes a file.
@@ -99,7 +103,11 @@ func TestKopsStore(t *testing.T) {
 		"bad dockerconfig":     {tree{"secrets/dockerconfig": stored("user:password")}, "error:kops-secret"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			report, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{StateDir: store(c.changes).write(t)})
+			report, err := bootstrap.CheckKops(
+				t.Context(),
+				nil,
+				bootstrap.KopsOptions{StateDir: store(c.changes).write(t)},
+			)
 			expect(t, report, err, c.want)
 		})
 	}
@@ -111,14 +119,25 @@ func TestAStoreThatCannotBeChecked(t *testing.T) {
 		"gs://b/prod":                          "gcloud storage rsync --recursive gs://b/prod kops-store",
 		store(tree{caKeyset: "a: ["}).write(t): "keyset.yaml: yaml",
 	} {
-		if _, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{StateDir: dir}); err == nil || problem.IsRefusal(err) || !strings.Contains(fmt.Sprint(err, problem.Hints(err)), want) {
+		if _, err := bootstrap.CheckKops(
+			t.Context(),
+			nil,
+			bootstrap.KopsOptions{StateDir: dir},
+		); err == nil || problem.IsRefusal(err) ||
+			!strings.Contains(fmt.Sprint(err, problem.Hints(err)), want) {
 			t.Errorf("%s: got %v, want %s", dir, err, want)
 		}
 	}
 }
 
 func TestTheEmptyBlockComesWithItsHazard(t *testing.T) {
-	report := must(bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{Terraform: given(plan("update", blockOf(ca), "[]", omitted))}))
+	report := must(
+		bootstrap.CheckKops(
+			t.Context(),
+			nil,
+			bootstrap.KopsOptions{Terraform: given(plan("update", blockOf(ca), "[]", omitted))},
+		),
+	)
 	expectFix(t, report, "kops-phantom-removal", "breaks a staged rotation")
 }
 
@@ -127,7 +146,11 @@ func FuzzKops(f *testing.F) {
 	f.Add(keyset("x", entry(newerID, ca, "distrustTimestamp: t"), "{id: 1}"), state(blockOf(ca)))
 	f.Fuzz(func(t *testing.T, keys, document string) {
 		dir := store(tree{caKeyset: keys, "config": "{}"}).write(t)
-		report, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{StateDir: dir, Terraform: given(document)})
+		report, err := bootstrap.CheckKops(
+			t.Context(),
+			nil,
+			bootstrap.KopsOptions{StateDir: dir, Terraform: given(document)},
+		)
 		if err == nil && len(report.Checked) != 2 {
 			t.Errorf("checked %q, want the store and one resource", report.Checked)
 		}
@@ -139,5 +162,10 @@ func TestAKeyPromotedTooEarlyIsNotRolledOut(t *testing.T) {
 		"pki/private/kubernetes-ca/keyset.yaml": keyset("7", entry("7", ca, ""), entry("5", otherCA, "")),
 		"igconfig/node/nodes/nodeupconfig.yaml": "CAs: {kubernetes-ca: " + quote(crt(otherCA)) + "}",
 	}).write(t)
-	expectFix(t, must(bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{StateDir: dir})), "kops-update-pending", "promote keypair kubernetes-ca 5")
+	expectFix(
+		t,
+		must(bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{StateDir: dir})),
+		"kops-update-pending",
+		"promote keypair kubernetes-ca 5",
+	)
 }

@@ -75,13 +75,22 @@ func etcdSecrets() string {
 
 // clientFiles is the client pair in files, where Cluster API does not look.
 func clientFiles(cert, key string) string {
-	return fmt.Sprintf("files: [{path: /pki/client.crt, encoding: base64, content: %s}, {path: /pki/client.key, content: %s}]", b64(cert), quote(key))
+	return fmt.Sprintf(
+		"files: [{path: /pki/client.crt, encoding: base64, content: %s}, {path: /pki/client.key, content: %s}]",
+		b64(cert),
+		quote(key),
+	)
 }
 
 func kubeconfig(server, client *testcert.Pair) string {
-	return fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: prod, user: u}}],
+	return fmt.Sprintf(
+		`{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: prod, user: u}}],
  clusters: [{name: prod, cluster: {server: "https://127.0.0.1:6443", certificate-authority-data: %s}}],
- users: [{name: u, user: {client-certificate-data: %s, client-key-data: %s}}]}`, b64(crt(server)), b64(crt(client)), b64(key(client)))
+ users: [{name: u, user: {client-certificate-data: %s, client-key-data: %s}}]}`,
+		b64(crt(server)),
+		b64(crt(client)),
+		b64(key(client)),
+	)
 }
 
 func kubeconfigSecret(config string) string {
@@ -100,7 +109,10 @@ func (cases manifestCases) run(t *testing.T, o bootstrap.ClusterAPIOptions) {
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			report, err := checkLocal(t, c.manifest, o)
-			report.Findings = slices.DeleteFunc(report.Findings, func(f bootstrap.Finding) bool { return f.ID == "will-be-generated" })
+			report.Findings = slices.DeleteFunc(
+				report.Findings,
+				func(f bootstrap.Finding) bool { return f.ID == "will-be-generated" },
+			)
 			expect(t, report, err, c.want)
 		})
 	}

@@ -15,8 +15,16 @@ import (
 var (
 	proxyCA        = testcert.NewCA("front-proxy-ca")
 	kubelet        = ca.Issue("system:node:cp1", in("system:nodes"))
-	apiServerHosts = testcert.Hosts("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", "10.96.0.1", "127.0.0.1", "cp1")
-	etcdHosts      = testcert.Hosts("localhost", "127.0.0.1", "::1", "cp1")
+	apiServerHosts = testcert.Hosts(
+		"kubernetes",
+		"kubernetes.default",
+		"kubernetes.default.svc",
+		"kubernetes.default.svc.cluster.local",
+		"10.96.0.1",
+		"127.0.0.1",
+		"cp1",
+	)
+	etcdHosts = testcert.Hosts("localhost", "127.0.0.1", "::1", "cp1")
 )
 
 func in(group string) testcert.Option {
@@ -44,15 +52,31 @@ func (files tree) with(changes ...tree) tree {
 // controlPlaneNode is /etc/kubernetes of a node that has run.
 func controlPlaneNode() tree {
 	return tree{
-		"pki/sa.key": key(etcdClient), "pki/sa.pub": string(etcdClient.PublicKeyPEM()), "kubelet.conf": kubeconfig(ca, kubelet),
+		"pki/sa.key": key(
+			etcdClient,
+		),
+		"pki/sa.pub":              string(etcdClient.PublicKeyPEM()),
+		"kubelet.conf":            kubeconfig(ca, kubelet),
 		"admin.conf":              kubeconfig(ca, ca.Issue("admin", in("kubeadm:cluster-admins"))),
 		"scheduler.conf":          kubeconfig(ca, ca.Issue("system:kube-scheduler")),
 		"controller-manager.conf": kubeconfig(ca, ca.Issue("system:kube-controller-manager")),
 	}.with(
-		pairAt("ca", ca), pairAt("apiserver", ca.Issue("a", apiServerHosts)), pairAt("apiserver-kubelet-client", ca.Issue("kube-apiserver-kubelet-client", in("kubeadm:cluster-admins"))),
-		pairAt("front-proxy-ca", proxyCA), pairAt("front-proxy-client", proxyCA.Issue("front-proxy-client")),
-		pairAt("etcd/ca", etcdCA), pairAt("apiserver-etcd-client", etcdClient), pairAt("etcd/healthcheck-client", etcdClient),
-		pairAt("etcd/server", etcdCA.Issue("cp1", etcdHosts)), pairAt("etcd/peer", etcdCA.Issue("cp1", etcdHosts)),
+		pairAt(
+			"ca",
+			ca,
+		),
+		pairAt("apiserver", ca.Issue("a", apiServerHosts)),
+		pairAt("apiserver-kubelet-client", ca.Issue("kube-apiserver-kubelet-client", in("kubeadm:cluster-admins"))),
+		pairAt("front-proxy-ca", proxyCA),
+		pairAt("front-proxy-client", proxyCA.Issue("front-proxy-client")),
+		pairAt(
+			"etcd/ca",
+			etcdCA,
+		),
+		pairAt("apiserver-etcd-client", etcdClient),
+		pairAt("etcd/healthcheck-client", etcdClient),
+		pairAt("etcd/server", etcdCA.Issue("cp1", etcdHosts)),
+		pairAt("etcd/peer", etcdCA.Issue("cp1", etcdHosts)),
 	)
 }
 
@@ -86,7 +110,9 @@ func TestANodeThatHasRun(t *testing.T) {
 	serverOnly := func(p *testcert.Pair) { p.Cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth} }
 	aggregator := pairAt("front-proxy-client", proxyCA.Issue("aggregator"))
 	groupless := sound.with(pairAt("apiserver-kubelet-client", ca.Issue("kube-apiserver-kubelet-client")))
-	upgraded := tree{"manifests/kube-apiserver.yaml": "spec: {containers: [{image: 'registry.test:5000/kube-apiserver:v1.34.8@sha256:00'}]}"}
+	upgraded := tree{
+		"manifests/kube-apiserver.yaml": "spec: {containers: [{image: 'registry.test:5000/kube-apiserver:v1.34.8@sha256:00'}]}",
+	}
 	for name, c := range map[string]struct {
 		node         tree
 		config, want string
@@ -175,7 +201,13 @@ func TestNodesMustShareTheirCAs(t *testing.T) {
 
 func TestTheKubeletsRotatedFile(t *testing.T) {
 	const current = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	conf := swap(kubeconfig(ca, kubelet), "client-certificate-data: "+b64(crt(kubelet)), "client-certificate: "+current, "client-key-data: "+b64(key(kubelet)), "client-key: "+current)
+	conf := swap(
+		kubeconfig(ca, kubelet),
+		"client-certificate-data: "+b64(crt(kubelet)),
+		"client-certificate: "+current,
+		"client-key-data: "+b64(key(kubelet)),
+		"client-key: "+current,
+	)
 	expired := ca.Issue("system:node:cp1", in("system:nodes"), testcert.Valid(-2*day, -day))
 	for want, rotated := range map[string]tree{
 		"":                       {"var/lib/kubelet/pki/dated.pem": crt(kubelet) + key(kubelet)},
@@ -189,7 +221,9 @@ func TestTheKubeletsRotatedFile(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		report, err := bootstrap.CheckNodes(bootstrap.NodesOptions{Dirs: []string{filepath.Join(root, "etc/kubernetes/pki")}})
+		report, err := bootstrap.CheckNodes(
+			bootstrap.NodesOptions{Dirs: []string{filepath.Join(root, "etc/kubernetes/pki")}},
+		)
 		expect(t, report, err, want+" info:node-role")
 	}
 }
@@ -210,12 +244,29 @@ func TestFixesSuitTheStateOfTheNode(t *testing.T) {
 	expired := pairAt("apiserver", ca.Issue("a", apiServerHosts, testcert.Valid(-2*day, -day)))
 	expectFix(t, must(checkNodes(t, "", sound.with(expired))), "expired", "kubeadm certs renew apiserver --cert-dir ")
 	expectFix(t, must(checkNodes(t, "", sound.with(pairAt("ca", otherCA)))), "wrong-issuer", "restore it if it differs")
-	remade := sound.with(pairAt("ca", otherCA), pairAt("apiserver", otherCA.Issue("a", apiServerHosts)), pairAt("apiserver-kubelet-client", otherCA.Issue("k", in("system:masters"))))
+	remade := sound.with(
+		pairAt("ca", otherCA),
+		pairAt("apiserver", otherCA.Issue("a", apiServerHosts)),
+		pairAt("apiserver-kubelet-client", otherCA.Issue("k", in("system:masters"))),
+	)
 	expectFix(t, must(checkNodes(t, "", remade)), "kubeconfig-ca-mismatch", "restore it if it differs")
 	expectFix(t, must(checkNodes(t, "", sound.with(tree{"pki/sa.": ""}))), "file-missing", "restore sa.key")
-	expectFix(t, must(checkNodes(t, "", sound.with(expired))), "expired", "if this folder is a copy, take the new files to the node")
-	expectFix(t, must(checkNodes(t, "", sound.with(pairAt("apiserver", ca.Issue("a"))))), "name-missing", "kubeadm config validate --config KUBEADM_CONFIG && mv -b ")
+	expectFix(
+		t,
+		must(checkNodes(t, "", sound.with(expired))),
+		"expired",
+		"if this folder is a copy, take the new files to the node",
+	)
+	expectFix(
+		t,
+		must(checkNodes(t, "", sound.with(pairAt("apiserver", ca.Issue("a"))))),
+		"name-missing",
+		"kubeadm config validate --config KUBEADM_CONFIG && mv -b ",
+	)
 
-	stray := tree{"pki/ca.crt": crt(otherCA), "kubelet.conf": kubeconfig(otherCA, otherCA.Issue("system:node:w", in("system:nodes")))}
+	stray := tree{
+		"pki/ca.crt":   crt(otherCA),
+		"kubelet.conf": kubeconfig(otherCA, otherCA.Issue("system:node:w", in("system:nodes"))),
+	}
 	expectFix(t, must(checkNodes(t, "", stray, stray, sound)), "node-mismatch", "a worker never needs the CA's key")
 }

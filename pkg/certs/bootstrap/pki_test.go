@@ -8,12 +8,29 @@ import (
 // The end-to-end tests have the folders that kubeadm itself writes. These are the ones that people make.
 func TestPartialPKIFolders(t *testing.T) {
 	server := ca.Issue("apiserver", apiServerHosts)
-	nameless, client, admin := ca.Issue("apiserver"), ca.Issue("client", in("system:masters")), kubeconfig(ca, ca.Issue("admin", in("system:masters")))
+	nameless, client, admin := ca.Issue(
+		"apiserver",
+	), ca.Issue(
+		"client",
+		in("system:masters"),
+	), kubeconfig(
+		ca,
+		ca.Issue("admin", in("system:masters")),
+	)
 	externalCA := tree{
-		"pki/ca.key": "", "pki/apiserver.crt": crt(server), "pki/apiserver.key": key(server), "pki/sa.key": key(ca), "pki/sa.pub": crt(ca),
-		"pki/apiserver-kubelet-client.crt": crt(client), "pki/apiserver-kubelet-client.key": key(client),
+		"pki/ca.key":                       "",
+		"pki/apiserver.crt":                crt(server),
+		"pki/apiserver.key":                key(server),
+		"pki/sa.key":                       key(ca),
+		"pki/sa.pub":                       crt(ca),
+		"pki/apiserver-kubelet-client.crt": crt(client),
+		"pki/apiserver-kubelet-client.key": key(client),
 	}
-	withKubeconfigs := tree{"admin.conf": admin, "kubelet.conf": kubeconfig(ca, kubelet), "scheduler.conf": kubeconfig(ca, otherCA.Issue("system:kube-scheduler"))}
+	withKubeconfigs := tree{
+		"admin.conf":     admin,
+		"kubelet.conf":   kubeconfig(ca, kubelet),
+		"scheduler.conf": kubeconfig(ca, otherCA.Issue("system:kube-scheduler")),
+	}
 	maps.Copy(withKubeconfigs, externalCA)
 	for name, c := range map[string]struct {
 		// changes are made to a folder with the CA's pair; "" removes a file.

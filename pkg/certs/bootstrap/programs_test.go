@@ -26,7 +26,9 @@ func TestFlagsInClusterAPI(t *testing.T) {
 		volume = "{name: enc, hostPath: /etc/enc, mountPath: /etc/enc}"
 	)
 	with := func(files, flags, volumes string) string {
-		return stacked(files + "\n    clusterConfiguration: {apiServer: {extraArgs: {" + flags + "}, extraVolumes: [" + volumes + "]}}")
+		return stacked(
+			files + "\n    clusterConfiguration: {apiServer: {extraArgs: {" + flags + "}, extraVolumes: [" + volumes + "]}}",
+		)
 	}
 	config, leaf := inFiles("/etc/enc/a.yaml", encryptionConfig(32)), ca.Issue("a")
 	misplaced := with(inFiles("/etc/enc/b.yaml", encryptionConfig(32)), flag, volume)
@@ -34,33 +36,85 @@ func TestFlagsInClusterAPI(t *testing.T) {
 		return stacked("clusterConfiguration: " + swap(component, "FLAGS", "extraArgs: ["+flags+"]"))
 	}
 	manifestCases{
-		"mounted":             {with(config, flag, volume), ""},
-		"not mounted":         {with(config, flag, ""), notMounted},
-		"a sibling's mount":   {with(config, flag, "{hostPath: /etc/en, mountPath: /etc/en}"), notMounted},
-		"under another name":  {with(config, "encryption-provider-config: /in/a.yaml", "{hostPath: /etc/enc, mountPath: /in/}"), ""},
-		"by the node's name":  {with(config, flag, "{hostPath: /etc/enc, mountPath: /in}"), notMounted},
-		"a relative path":     {with(config, "encryption-provider-config: a.yaml", volume), notMounted},
-		"a file as a folder":  {with(config, flag, "{hostPath: /etc/enc/a.yaml, mountPath: /etc/enc/a.yaml, pathType: DirectoryOrCreate}"), notMounted},
-		"a folder as a file":  {with(config, flag, swap(volume, "}", ", pathType: File}")), notMounted},
-		"in the PKI folder":   {with(swap(config, "/etc/enc", "/etc/kubernetes/pki"), swap(flag, "/etc/enc", "/etc/kubernetes/pki"), ""), ""},
-		"shipped elsewhere":   {misplaced, "error:file-missing"},
-		"and then moved":      {misplaced + "    preKubeadmCommands: [mv /etc/enc/b.yaml /etc/enc/a.yaml]", unseen},
-		"from the image":      {with("", flag, volume), unseen},
-		"patches may mount":   {with(config, flag, "") + "    initConfiguration: {patches: {directory: /p}}", "unverified:file-not-mounted"},
-		"a variable":          {with("", "audit-policy-file: '${POLICY}'", ""), "unverified:value-unknown"},
-		"a KMS socket":        {with(inFiles("/etc/enc/a.yaml", kmsConfig), flag, volume), notMounted},
-		"so, mounted":         {with(inFiles("/etc/enc/a.yaml", kmsConfig), flag, volume+", {name: kms, hostPath: /run/kms, mountPath: /run/kms}"), ""},
-		"no files to read":    {with("", "audit-log-path: /var/log/a.log, runtime-config: api/all=true, profiling: 'false'", ""), ""},
-		"a broken policy":     {with(inFiles("/etc/enc/p.yaml", "a: ["), "audit-policy-file: /etc/enc/p.yaml", volume), "error:unparsable"},
-		"a CA that is needed": {with(inFiles("/etc/enc/oidc.crt", "TODO"), "oidc-ca-file: /etc/enc/oidc.crt", volume), "error:placeholder"},
-		"a pair by its flags": {with(inFiles("/etc/enc/c", crt(leaf), "/etc/enc/k", key(ca)), "tls-sni-cert-key: '/etc/enc/c,/etc/enc/k:a.test'", volume), "error:key-mismatch"},
-		"the PKI mount taken": {with("", "", "{name: k8s-certs, hostPath: /x, mountPath: /x}"), strings.Repeat(notMounted+" ", 13)},
+		"mounted":           {with(config, flag, volume), ""},
+		"not mounted":       {with(config, flag, ""), notMounted},
+		"a sibling's mount": {with(config, flag, "{hostPath: /etc/en, mountPath: /etc/en}"), notMounted},
+		"under another name": {
+			with(config, "encryption-provider-config: /in/a.yaml", "{hostPath: /etc/enc, mountPath: /in/}"),
+			"",
+		},
+		"by the node's name": {with(config, flag, "{hostPath: /etc/enc, mountPath: /in}"), notMounted},
+		"a relative path":    {with(config, "encryption-provider-config: a.yaml", volume), notMounted},
+		"a file as a folder": {
+			with(config, flag, "{hostPath: /etc/enc/a.yaml, mountPath: /etc/enc/a.yaml, pathType: DirectoryOrCreate}"),
+			notMounted,
+		},
+		"a folder as a file": {with(config, flag, swap(volume, "}", ", pathType: File}")), notMounted},
+		"in the PKI folder": {
+			with(swap(config, "/etc/enc", "/etc/kubernetes/pki"), swap(flag, "/etc/enc", "/etc/kubernetes/pki"), ""),
+			"",
+		},
+		"shipped elsewhere": {misplaced, "error:file-missing"},
+		"and then moved":    {misplaced + "    preKubeadmCommands: [mv /etc/enc/b.yaml /etc/enc/a.yaml]", unseen},
+		"from the image":    {with("", flag, volume), unseen},
+		"patches may mount": {
+			with(config, flag, "") + "    initConfiguration: {patches: {directory: /p}}",
+			"unverified:file-not-mounted",
+		},
+		"a variable":   {with("", "audit-policy-file: '${POLICY}'", ""), "unverified:value-unknown"},
+		"a KMS socket": {with(inFiles("/etc/enc/a.yaml", kmsConfig), flag, volume), notMounted},
+		"so, mounted": {
+			with(
+				inFiles("/etc/enc/a.yaml", kmsConfig),
+				flag,
+				volume+", {name: kms, hostPath: /run/kms, mountPath: /run/kms}",
+			),
+			"",
+		},
+		"no files to read": {
+			with("", "audit-log-path: /var/log/a.log, runtime-config: api/all=true, profiling: 'false'", ""),
+			"",
+		},
+		"a broken policy": {
+			with(inFiles("/etc/enc/p.yaml", "a: ["), "audit-policy-file: /etc/enc/p.yaml", volume),
+			"error:unparsable",
+		},
+		"a CA that is needed": {
+			with(inFiles("/etc/enc/oidc.crt", "TODO"), "oidc-ca-file: /etc/enc/oidc.crt", volume),
+			"error:placeholder",
+		},
+		"a pair by its flags": {
+			with(
+				inFiles("/etc/enc/c", crt(leaf), "/etc/enc/k", key(ca)),
+				"tls-sni-cert-key: '/etc/enc/c,/etc/enc/k:a.test'",
+				volume,
+			),
+			"error:key-mismatch",
+		},
+		"the PKI mount taken": {
+			with("", "", "{name: k8s-certs, hostPath: /x, mountPath: /x}"),
+			strings.Repeat(notMounted+" ", 13),
+		},
 
-		"the scheduler's": {other("{scheduler: {FLAGS}}", "{name: config, value: /etc/kubernetes/pki/s.yaml}"), notMounted},
-		"etcd's":          {other("{etcd: {local: {FLAGS}}}", "{name: trusted-ca-file, value: /etc/kubernetes/pki/ca.crt}"), notMounted},
-		"the kubelet's":   {stacked("joinConfiguration: {nodeRegistration: {kubeletExtraArgs: {cloud-config: /etc/cloud.conf}}}"), unseen},
+		"the scheduler's": {
+			other("{scheduler: {FLAGS}}", "{name: config, value: /etc/kubernetes/pki/s.yaml}"),
+			notMounted,
+		},
+		"etcd's": {
+			other("{etcd: {local: {FLAGS}}}", "{name: trusted-ca-file, value: /etc/kubernetes/pki/ca.crt}"),
+			notMounted,
+		},
+		"the kubelet's": {
+			stacked("joinConfiguration: {nodeRegistration: {kubeletExtraArgs: {cloud-config: /etc/cloud.conf}}}"),
+			unseen,
+		},
 		"a kubeconfig that kubeadm finds": {
-			stacked(inFiles("/etc/kubernetes/admin.conf", kubeconfig(otherCA, otherCA.Issue("a")))) + pairSecret("prod-ca", ca),
+			stacked(
+				inFiles("/etc/kubernetes/admin.conf", kubeconfig(otherCA, otherCA.Issue("a"))),
+			) + pairSecret(
+				"prod-ca",
+				ca,
+			),
 			"error:kubeconfig-ca-mismatch error:wrong-issuer",
 		},
 	}.run(t, bootstrap.ClusterAPIOptions{})
@@ -127,7 +181,11 @@ func checkRoot(root, config string) (bootstrap.Report, error) {
 func TestWhatTheKubeletLoadsByDefault(t *testing.T) {
 	const dir = "var/lib/kubelet/"
 	old := testcert.SelfSigned("cp1", lapsed)
-	pair := tree{dir + "config.yaml": "kind: KubeletConfiguration", dir + "pki/kubelet.crt": crt(old), dir + "pki/kubelet.key": key(old)}
+	pair := tree{
+		dir + "config.yaml":     "kind: KubeletConfiguration",
+		dir + "pki/kubelet.crt": crt(old),
+		dir + "pki/kubelet.key": key(old),
+	}
 	for name, c := range map[string]struct {
 		files tree
 		want  string
@@ -157,12 +215,18 @@ func TestACopyNeverLeadsToThisMachinesFiles(t *testing.T) {
 	expect(t, report, err, "error:placeholder")
 
 	for want, copied := range map[string]tree{unseen: nil, "error:wrong-issuer": {here + "/ca.pem": crt(otherCA)}} {
-		root := inRoot(tree{"pki/ca.crt": crt(ca), "pki/ca.key": key(ca)}.with(pairAt("apiserver-etcd-client", etcdClient))).with(copied).write(t)
+		root := inRoot(
+			tree{"pki/ca.crt": crt(ca), "pki/ca.key": key(ca)}.with(pairAt("apiserver-etcd-client", etcdClient)),
+		).with(copied).
+			write(t)
 		if err := os.Symlink(here, filepath.Join(root, "etc/kubernetes/pki/own")); err != nil {
 			t.Fatal(err)
 		}
-		report, err := checkRoot(root, "{kind: ClusterConfiguration, etcd: {external: {caFile: /etc/kubernetes/pki/own/ca.pem, "+
-			"certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt, keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key}}}")
+		report, err := checkRoot(
+			root,
+			"{kind: ClusterConfiguration, etcd: {external: {caFile: /etc/kubernetes/pki/own/ca.pem, "+
+				"certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt, keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key}}}",
+		)
 		expect(t, report, err, want+" info:will-be-generated")
 	}
 }
@@ -179,30 +243,50 @@ func TestWhatStopsAMachine(t *testing.T) {
 	}
 	const overrides = "warning:file-overrides-secret"
 	manifestCases{
-		"binary":               {file("\x80\x81"), invalid},
-		"a control character":  {file("a\x1bb"), invalid},
-		"bare returns":         {file("a\rb"), invalid},
-		"what YAML takes":      {file("\ufeff\ta: [\r\n---\n\n  é # x\n"), ""},
-		"evenly indented":      {file("  a\n  b\n"), ""},
-		"Latin-1 before a CA":  {withCA("friendlyName: M\xfcller\n" + crt(ca)), invalid},
-		"indented first line":  {withCA("  # the CA\n" + crt(ca)), invalid},
-		"a trailing NUL":       {withCA(crt(ca) + "\x00"), invalid},
-		"a colon in sudo":      {stacked(`users: [{name: u, sudo: "ALL=(ALL) NOPASSWD: ALL"}]`), invalid},
-		"without its space":    {stacked(`users: [{name: u, sudo: "ALL=(ALL) NOPASSWD:ALL", passwd: $6$a/b}]`), ""},
-		"a password of a star": {stacked("users: [{name: u, passwdFrom: {secret: {name: x, key: k}}}]") + secret("x", "k", "*"), invalid},
+		"binary":              {file("\x80\x81"), invalid},
+		"a control character": {file("a\x1bb"), invalid},
+		"bare returns":        {file("a\rb"), invalid},
+		"what YAML takes":     {file("\ufeff\ta: [\r\n---\n\n  é # x\n"), ""},
+		"evenly indented":     {file("  a\n  b\n"), ""},
+		"Latin-1 before a CA": {withCA("friendlyName: M\xfcller\n" + crt(ca)), invalid},
+		"indented first line": {withCA("  # the CA\n" + crt(ca)), invalid},
+		"a trailing NUL":      {withCA(crt(ca) + "\x00"), invalid},
+		"a colon in sudo":     {stacked(`users: [{name: u, sudo: "ALL=(ALL) NOPASSWD: ALL"}]`), invalid},
+		"without its space":   {stacked(`users: [{name: u, sudo: "ALL=(ALL) NOPASSWD:ALL", passwd: $6$a/b}]`), ""},
+		"a password of a star": {
+			stacked("users: [{name: u, passwdFrom: {secret: {name: x, key: k}}}]") + secret("x", "k", "*"),
+			invalid,
+		},
 
 		"a token": {
-			sound + kubeconfigSecret(swap(kubeconfig(ca, soon), "client-certificate-data", "token", "client-key-data", "x")),
+			sound + kubeconfigSecret(
+				swap(kubeconfig(ca, soon), "client-certificate-data", "token", "client-key-data", "x"),
+			),
 			halts + " unverified:material-unchecked",
 		},
-		"a second user":   {sound + kubeconfigSecret(swap(kubeconfig(ca, soon), "users: [", "users: [{name: o, user: {token: t}}, ")), halts},
+		"a second user": {
+			sound + kubeconfigSecret(swap(kubeconfig(ca, soon), "users: [", "users: [{name: o, user: {token: t}}, ")),
+			halts,
+		},
 		"misnamed, due":   {sound + kubeconfigSecret(swap(kubeconfig(ca, soon), ": prod,", ": kubernetes,")), halts},
 		"well named, due": {sound + kubeconfigSecret(kubeconfig(ca, soon)), ""},
 
-		"another CA in files": {inPKI("ca", otherCA) + pairSecret("prod-ca", ca), "error:file-overrides-secret " + overrides},
-		"so, for etcd":        {inPKI("etcd/ca", otherCA) + pairSecret("prod-etcd", etcdCA), "error:file-overrides-secret " + overrides},
-		"so, for the proxy":   {inPKI("front-proxy-ca", otherCA) + pairSecret("prod-proxy", etcdCA), overrides + " " + overrides},
-		"the same, reissued":  {inPKI("ca", testcert.NewCA("kubernetes", testcert.WithKey(ca.Key))) + pairSecret("prod-ca", ca), overrides},
+		"another CA in files": {
+			inPKI("ca", otherCA) + pairSecret("prod-ca", ca),
+			"error:file-overrides-secret " + overrides,
+		},
+		"so, for etcd": {
+			inPKI("etcd/ca", otherCA) + pairSecret("prod-etcd", etcdCA),
+			"error:file-overrides-secret " + overrides,
+		},
+		"so, for the proxy": {
+			inPKI("front-proxy-ca", otherCA) + pairSecret("prod-proxy", etcdCA),
+			overrides + " " + overrides,
+		},
+		"the same, reissued": {
+			inPKI("ca", testcert.NewCA("kubernetes", testcert.WithKey(ca.Key))) + pairSecret("prod-ca", ca),
+			overrides,
+		},
 	}.run(t, bootstrap.ClusterAPIOptions{})
 }
 
@@ -219,8 +303,19 @@ func TestCertificatesAreListedWhenAllIsWell(t *testing.T) {
 func TestAnOldAddressIsBlamedOnTheFilesThatHaveIt(t *testing.T) {
 	const config = "{kind: InitConfiguration, nodeRegistration: {name: cp1}, localAPIEndpoint: {advertiseAddress: 192.0.2.7}}\n---\n" +
 		"kind: ClusterConfiguration\n"
-	moved := testcert.Hosts("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
-		"10.96.0.1", "cp1", "192.0.2.7", "localhost", "127.0.0.1", "::1", "lb.test")
+	moved := testcert.Hosts(
+		"kubernetes",
+		"kubernetes.default",
+		"kubernetes.default.svc",
+		"kubernetes.default.svc.cluster.local",
+		"10.96.0.1",
+		"cp1",
+		"192.0.2.7",
+		"localhost",
+		"127.0.0.1",
+		"::1",
+		"lb.test",
+	)
 	node := controlPlaneNode().with(pairAt("apiserver", ca.Issue("a", moved)),
 		pairAt("etcd/server", etcdCA.Issue("cp1", moved)), pairAt("etcd/peer", etcdCA.Issue("cp1", moved)))
 	dialling := func(name, host string) tree { return node.with(tree{name: swap(node[name], "127.0.0.1", host)}) }

@@ -38,18 +38,31 @@ func state(secrets string) string {
 
 func TestTerraform(t *testing.T) {
 	own, other := blockOf(ca), blockOf(otherCA)
-	sound, rotating := store(nil), store(tree{caKeyset: keyset(olderID, entry(olderID, ca, ""), entry(newerID, otherCA, ""))})
+	sound, rotating := store(
+		nil,
+	), store(
+		tree{caKeyset: keyset(olderID, entry(olderID, ca, ""), entry(newerID, otherCA, ""))},
+	)
 	withDocker := swap(own, `"docker_config": ""`, `"docker_config": "{}"`)
 	unknownAs := func(plan, unknown string) string {
 		return swap(plan, `"after_unknown": {}`, `"after_unknown": `+unknown)
 	}
 	// The module gets its cert from a field of a root variable, and its key defaults to null.
 	withVariables := func(plan, cert string) string {
-		return swap(plan, `"configuration":`, `"variables": {"ca": {"value": {"cert": `+cert+`}}}, "configuration":`,
-			`{"module": {`, `{"expressions": {"cert": {"references": ["var.ca.cert", "var.ca"]}}, "module": {"variables": {"cert": {}, "key": {"default": null}}, `)
+		return swap(
+			plan,
+			`"configuration":`,
+			`"variables": {"ca": {"value": {"cert": `+cert+`}}}, "configuration":`,
+			`{"module": {`,
+			`{"expressions": {"cert": {"references": ["var.ca.cert", "var.ca"]}}, "module": {"variables": {"cert": {}, "key": {"default": null}}, `,
+		)
 	}
 	unknown := func(plan string) string {
-		return swap(plan, `"after_unknown": {}`, `"after_unknown": {"secrets": [{"cluster_ca_cert": true, "cluster_ca_key": true}]}`)
+		return swap(
+			plan,
+			`"after_unknown": {}`,
+			`"after_unknown": {"secrets": [{"cluster_ca_cert": true, "cluster_ca_key": true}]}`,
+		)
 	}
 	for name, c := range map[string]struct {
 		document string
@@ -109,7 +122,12 @@ func TestUnreadableTerraform(t *testing.T) {
 		`{"format_version": "1.0"}`:        "no kops_cluster resource",
 		swap(state("[]"), "prod", "test"):  "no kops_cluster named prod.example.com",
 	} {
-		if _, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{Terraform: given(document), ClusterName: "prod.example.com"}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := bootstrap.CheckKops(
+			t.Context(),
+			nil,
+			bootstrap.KopsOptions{Terraform: given(document), ClusterName: "prod.example.com"},
+		); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", document, err, want)
 		}
 	}
@@ -117,16 +135,28 @@ func TestUnreadableTerraform(t *testing.T) {
 
 func TestAPlanThatDoesNotParseIsAFindingBesideTheStore(t *testing.T) {
 	dir := store(tree{"secrets/dockerconfig": "{}"}).write(t)
-	report, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{Terraform: &bootstrap.File{Data: []byte("PK")}, StateDir: dir})
+	report, err := bootstrap.CheckKops(
+		t.Context(),
+		nil,
+		bootstrap.KopsOptions{Terraform: &bootstrap.File{Data: []byte("PK")}, StateDir: dir},
+	)
 	expect(t, report, err, "error:input-unreadable error:kops-secret")
 	expectFix(t, report, "input-unreadable", "terraform show -json")
 }
 
 func TestTheStoreHidesNoOtherClusterOfThePlan(t *testing.T) {
 	const destroyed = `{"address": "kops_cluster.b", "mode": "managed", "type": "kops_cluster", "change": {"actions": ["delete"], "before": {"name": "b"}}},`
-	document := swap(plan("no-op", blockOf(ca), blockOf(ca), empty), `"resource_changes": [`, `"resource_changes": [`+destroyed)
+	document := swap(
+		plan("no-op", blockOf(ca), blockOf(ca), empty),
+		`"resource_changes": [`,
+		`"resource_changes": [`+destroyed,
+	)
 	for name, want := range map[string]string{"": "error:kops-cluster-destroyed", "prod.example.com": ""} {
-		report, err := bootstrap.CheckKops(t.Context(), nil, bootstrap.KopsOptions{Terraform: given(document), StateDir: store(nil).write(t), ClusterName: name})
+		report, err := bootstrap.CheckKops(
+			t.Context(),
+			nil,
+			bootstrap.KopsOptions{Terraform: given(document), StateDir: store(nil).write(t), ClusterName: name},
+		)
 		expect(t, report, err, want+" info:kops-ca-generated")
 	}
 }

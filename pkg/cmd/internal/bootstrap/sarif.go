@@ -83,7 +83,11 @@ func sarifOf(report bootstrap.Report, input, version string) sarifLog {
 	for _, f := range report.Ignored {
 		run.Results = append(run.Results, sarifResultOf(f, input, []sarifSuppression{{Kind: "external"}}))
 	}
-	return sarifLog{Schema: "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json", Version: "2.1.0", Runs: []sarifRun{run}}
+	return sarifLog{
+		Schema:  "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
+		Version: "2.1.0",
+		Runs:    []sarifRun{run},
+	}
 }
 
 func sarifResultOf(f bootstrap.Finding, input string, suppressions []sarifSuppression) sarifResult {

@@ -21,8 +21,11 @@ import (
 // readInput reports the files that it cannot read, and goes on with the others.
 func readInput(checker keycheck.Checker, o Options) *inventory {
 	inv := &inventory{
-		byRef: map[ref]*object{}, secrets: map[types.NamespacedName]*secret{}, producers: map[types.NamespacedName]*object{},
-		declaredNamespaces: map[string]bool{}, unlisted: map[string]bool{},
+		byRef:              map[ref]*object{},
+		secrets:            map[types.NamespacedName]*secret{},
+		producers:          map[types.NamespacedName]*object{},
+		declaredNamespaces: map[string]bool{},
+		unlisted:           map[string]bool{},
 	}
 	for _, file := range o.Manifests {
 		if o.ClusterName != "" {

@@ -35,9 +35,14 @@ func (c Checker) Certificates(item *Item) Certificates {
 	}
 	for _, certificate := range certificates {
 		c.AddCertificate(finding.Certificate{
-			Place: item.Place, Name: item.Name, Subject: certificate.Subject.String(), Issuer: certificate.Issuer.String(),
-			IsCA: certificate.IsCA, NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter,
-			SHA256: material.Fingerprint(certificate),
+			Place:     item.Place,
+			Name:      item.Name,
+			Subject:   certificate.Subject.String(),
+			Issuer:    certificate.Issuer.String(),
+			IsCA:      certificate.IsCA,
+			NotBefore: certificate.NotBefore,
+			NotAfter:  certificate.NotAfter,
+			SHA256:    material.Fingerprint(certificate),
 		})
 	}
 	return certificates
@@ -100,8 +105,13 @@ func (c Checker) SingleCA(item *Item, certificates Certificates) {
 // Distinct warns of a CA that is also the cluster's, which signs for every kubelet and user.
 func (c Checker) Distinct(place finding.Place, ca, clusterCA Issuer) {
 	if ca.Certificates != nil && clusterCA.Certificates.HasKeyOf(ca.Certificates[0]) {
-		c.Warnf(finding.CAShared, place,
-			"%s is the same CA as %s, so certificates issued to nodes and users are trusted in its place too", ca.Name, clusterCA.Name).
+		c.Warnf(
+			finding.CAShared,
+			place,
+			"%s is the same CA as %s, so certificates issued to nodes and users are trusted in its place too",
+			ca.Name,
+			clusterCA.Name,
+		).
 			Fixf("give it a CA of its own; on a running cluster, trust both while you issue its certificates again")
 	}
 }
@@ -170,7 +180,11 @@ func Allows(leaf *x509.Certificate, usage x509.ExtKeyUsage) bool {
 // Dates and usages are left out: they have findings of their own.
 func (c Certificates) Verify(roots Certificates) error {
 	_, err := timeless(c[0]).Verify(x509.VerifyOptions{
-		Roots: timelessPool(roots), Intermediates: timelessPool(c[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+		Roots: timelessPool(
+			roots,
+		),
+		Intermediates: timelessPool(c[1:]),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 	})
 	return err
 }

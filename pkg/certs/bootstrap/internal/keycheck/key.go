@@ -104,8 +104,13 @@ func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 	if consumer == ClusterAPI {
 		if !material.IsPrivateKey(item.strictBlocks()[0]) {
-			c.Errorf(finding.PEMForm, item.Place,
-				"%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first", item.Name, consumer).
+			c.Errorf(
+				finding.PEMForm,
+				item.Place,
+				"%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first",
+				item.Name,
+				consumer,
+			).
 				Fixf("write the key alone, under its true label").Run(rewriteKey)
 		}
 		return
@@ -114,8 +119,13 @@ func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 		c.Errorf(finding.KeyType, item.Place, "%s is an Ed25519 key; %s takes only RSA and ECDSA", item.Name, consumer).
 			Fixf("make a new pair with an RSA or ECDSA key")
 	} else if _, err := keyutil.ParsePrivateKeyPEM(item.Data); err != nil {
-		c.Errorf(finding.PEMForm, item.Place,
-			"the PEM label of %s does not name the form that the key is in, and %s goes by the label", item.Name, consumer).
+		c.Errorf(
+			finding.PEMForm,
+			item.Place,
+			"the PEM label of %s does not name the form that the key is in, and %s goes by the label",
+			item.Name,
+			consumer,
+		).
 			Fixf("write the key alone, under its true label").Run(rewriteKey)
 	}
 }

@@ -106,10 +106,16 @@ func plannedResources(plan manifest.Value) (resources []resource) {
 		}
 		change := entry.Get("change")
 		r := resource{
-			address: entry.Text("address"), name: cmp.Or(change.Text("before", "name"),
-				change.Text("after", "name")), actions: []string{},
-			before: secretsOf(change.Get("before")), after: secretsOf(change.Get("after")), unknown: secretsOf(change.Get("after_unknown")),
-			scope: scopeOf(plan, entry),
+			address: entry.Text("address"),
+			name: cmp.Or(change.Text("before", "name"),
+				change.Text("after", "name")),
+			actions: []string{},
+			before: secretsOf(
+				change.Get("before"),
+			),
+			after:   secretsOf(change.Get("after")),
+			unknown: secretsOf(change.Get("after_unknown")),
+			scope:   scopeOf(plan, entry),
 		}
 		r.configured = r.scope.secretsBlock(entry.Text("name"))
 		r.undecided = i >= decided || change.Text("after_unknown") == "true" ||

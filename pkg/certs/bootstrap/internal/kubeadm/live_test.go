@@ -24,9 +24,15 @@ func TestOnlyPublicPartsLeaveANode(t *testing.T) {
 	keyBody := strings.Join(strings.Split(key, "\n")[1:3], "\n") + "\n"
 	kubeconfig := func(certificate, key, token string) string {
 		text, err := clientcmd.Write(clientcmdapi.Config{
-			Clusters: map[string]*clientcmdapi.Cluster{"c": {Server: "https://[::1]:6443", CertificateAuthorityData: []byte(crt)}},
+			Clusters: map[string]*clientcmdapi.Cluster{
+				"c": {Server: "https://[::1]:6443", CertificateAuthorityData: []byte(crt)},
+			},
 			AuthInfos: map[string]*clientcmdapi.AuthInfo{
-				"system:node:a@b": {ClientCertificateData: []byte(certificate), ClientKeyData: []byte(key), Token: token},
+				"system:node:a@b": {
+					ClientCertificateData: []byte(certificate),
+					ClientKeyData:         []byte(key),
+					Token:                 token,
+				},
 			},
 		})
 		if err != nil {

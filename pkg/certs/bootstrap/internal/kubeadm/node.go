@@ -45,8 +45,13 @@ type node struct {
 
 func newNode(checker keycheck.Checker, f *folder) *node {
 	n := &node{
-		Checker: checker, folder: f, pods: map[program.Name]program.Program{}, issuers: map[string]keycheck.Issuer{},
-		kubeconfigs: map[string]*keycheck.Kubeconfig{}, opened: map[string]*keycheck.Item{}, encryptionConfigs: map[string]bool{},
+		Checker:           checker,
+		folder:            f,
+		pods:              map[program.Name]program.Program{},
+		issuers:           map[string]keycheck.Issuer{},
+		kubeconfigs:       map[string]*keycheck.Kubeconfig{},
+		opened:            map[string]*keycheck.Item{},
+		encryptionConfigs: map[string]bool{},
 	}
 	n.readPods()
 	if mounted := n.pods[program.APIServer].MountedFrom("k8s-certs"); path.Base(mounted) == path.Base(f.absolute) &&

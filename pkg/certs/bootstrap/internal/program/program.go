@@ -152,11 +152,26 @@ func OfConfig(cluster, node manifest.Value, pki string) []Program {
 		shared = append(shared, same(strings.ReplaceAll(dir[1:], "/", "-"), dir))
 	}
 	server := Program{Name: APIServer, field: "apiServer", mounts: slices.Clone(shared), Flags: inPKI(
-		"client-ca-file", "ca.crt", "tls-cert-file", "apiserver.crt", "tls-private-key-file", "apiserver.key",
-		"kubelet-client-certificate", "apiserver-kubelet-client.crt", "kubelet-client-key", "apiserver-kubelet-client.key",
-		"requestheader-client-ca-file", "front-proxy-ca.crt",
-		"proxy-client-cert-file", "front-proxy-client.crt", "proxy-client-key-file", "front-proxy-client.key",
-		"service-account-key-file", "sa.pub", "service-account-signing-key-file", "sa.key",
+		"client-ca-file",
+		"ca.crt",
+		"tls-cert-file",
+		"apiserver.crt",
+		"tls-private-key-file",
+		"apiserver.key",
+		"kubelet-client-certificate",
+		"apiserver-kubelet-client.crt",
+		"kubelet-client-key",
+		"apiserver-kubelet-client.key",
+		"requestheader-client-ca-file",
+		"front-proxy-ca.crt",
+		"proxy-client-cert-file",
+		"front-proxy-client.crt",
+		"proxy-client-key-file",
+		"front-proxy-client.key",
+		"service-account-key-file",
+		"sa.pub",
+		"service-account-signing-key-file",
+		"sa.key",
 	)}
 	const managerConf, schedulerConf = "/etc/kubernetes/controller-manager.conf", "/etc/kubernetes/scheduler.conf"
 	flexVolumes, _ := ExtraArg(cluster.Get("controllerManager"), "flex-volume-plugin-dir")
@@ -174,15 +189,30 @@ func OfConfig(cluster, node manifest.Value, pki string) []Program {
 	}}
 	if external := cluster.Get("etcd", "external"); external.IsEmpty() {
 		server.Flags = append(server.Flags, inPKI(
-			"etcd-cafile", "etcd/ca.crt", "etcd-certfile", "apiserver-etcd-client.crt", "etcd-keyfile", "apiserver-etcd-client.key",
+			"etcd-cafile",
+			"etcd/ca.crt",
+			"etcd-certfile",
+			"apiserver-etcd-client.crt",
+			"etcd-keyfile",
+			"apiserver-etcd-client.key",
 		)...)
 		data := cmp.Or(cluster.Text("etcd", "local", "dataDir"), "/var/lib/etcd")
 		programs = append(programs, Program{
 			Name: Etcd, field: "etcd.local", mounts: []mount{same("etcd-certs", path.Join(pki, "etcd")),
 				same("etcd-data", data)},
 			Flags: inPKI(
-				"trusted-ca-file", "etcd/ca.crt", "cert-file", "etcd/server.crt", "key-file", "etcd/server.key",
-				"peer-trusted-ca-file", "etcd/ca.crt", "peer-cert-file", "etcd/peer.crt", "peer-key-file", "etcd/peer.key",
+				"trusted-ca-file",
+				"etcd/ca.crt",
+				"cert-file",
+				"etcd/server.crt",
+				"key-file",
+				"etcd/server.key",
+				"peer-trusted-ca-file",
+				"etcd/ca.crt",
+				"peer-cert-file",
+				"etcd/peer.crt",
+				"peer-key-file",
+				"etcd/peer.key",
 			),
 		})
 	} else {
