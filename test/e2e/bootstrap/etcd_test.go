@@ -46,7 +46,13 @@ spec:
 
 func TestEmittedSecretsCureMaterialInFiles(t *testing.T) {
 	plane := management(t)
-	client, account := plane.CA.Issue("kube-apiserver-etcd-client"), harness.As(t, plane, "kubectl-secrets-check-bootstrap")
+	client, account := plane.CA.Issue(
+		"kube-apiserver-etcd-client",
+	), harness.As(
+		t,
+		plane,
+		"kubectl-secrets-check-bootstrap",
+	)
 	manifest := tempFile(t, []byte(externalEtcd(client, plane.EtcdURL)))
 	for _, format := range []string{"yaml", "json"} {
 		namespace := harness.Namespace(t, plane)
@@ -54,24 +60,40 @@ func TestEmittedSecretsCureMaterialInFiles(t *testing.T) {
 			return check(t, account, append(args, "-n", namespace, "-v=10")...)
 		}
 
-		run("-f", manifest).Exits(1, "error [secret-missing] Secret "+namespace+"/prod-etcd ("+manifest+":15)", "prod-apiserver-etcd-client", "does not consult").
+		run(
+			"-f",
+			manifest,
+		).Exits(1, "error [secret-missing] Secret "+namespace+"/prod-etcd ("+manifest+":15)", "prod-apiserver-etcd-client", "does not consult").
 			Lacks(traces(client)...)
 		if half := run("-f", manifest, "--emit-secrets").Exits(1, "pass --etcd-cacert"); half.Stdout != "" {
 			t.Fatalf("emitted without the CA: %s", half)
 		}
 		refused := tempFile(t, []byte(externalEtcd(client, plane.Config.Host)))
-		if probed := run("-f", refused, "--emit-secrets", "--probe-etcd", "--etcd-cacert", plane.Credentials.CA).Exits(1, "probe of etcd failed"); probed.Stdout != "" {
+		if probed := run(
+			"-f",
+			refused,
+			"--emit-secrets",
+			"--probe-etcd",
+			"--etcd-cacert",
+			plane.Credentials.CA,
+		).Exits(1, "probe of etcd failed"); probed.Stdout != "" {
 			t.Fatalf("emitted after a failed probe: %s", probed)
 		}
 		emitted := run("-f", manifest, "--emit-secrets", "--etcd-cacert", plane.Credentials.CA, "-o", format).Exits(0)
 		harness.Kubectl(t, plane, emitted.Stdout, "create", "-f", "-")
 
-		stored, err := plane.Client.CoreV1().Secrets(namespace).Get(t.Context(), "prod-apiserver-etcd-client", metav1.GetOptions{})
+		stored, err := plane.Client.CoreV1().
+			Secrets(namespace).
+			Get(t.Context(), "prod-apiserver-etcd-client", metav1.GetOptions{})
 		harness.Must(t, err)
 		if string(stored.Data["tls.key"]) != string(client.KeyPEM()) {
 			t.Fatal("the stored key is not the one from files")
 		}
-		expect(t, run("-f", manifest, "--strict", "--probe-etcd", "-o", "json").Lacks(traces(client)...), "info:etcd-reachable")
+		expect(
+			t,
+			run("-f", manifest, "--strict", "--probe-etcd", "-o", "json").Lacks(traces(client)...),
+			"info:etcd-reachable",
+		)
 		harness.Kubectl(t, plane, "", "create", "-n", namespace, "-f", manifest)
 		expect(t, run("prod", "--probe-etcd", "-o", "json").Lacks(traces(client)...), "info:etcd-reachable")
 	}
@@ -84,12 +106,33 @@ func TestThePrintedFixesWork(t *testing.T) {
 	write(t, filepath.Join(dir, "apiserver-etcd-client.crt"), client.CertPEM())
 	write(t, filepath.Join(dir, "apiserver-etcd-client.key"), client.KeyPEM())
 	run := func() harness.Result {
-		return checkStdin(t, plane.Kubeconfig, externalEtcd(client, plane.EtcdURL), "-f", "-", "-n", namespace, "-o", "json")
+		return checkStdin(
+			t,
+			plane.Kubeconfig,
+			externalEtcd(client, plane.EtcdURL),
+			"-f",
+			"-",
+			"-n",
+			namespace,
+			"-o",
+			"json",
+		)
 	}
-	found := expect(t, run(), "error:secret-missing", "error:secret-missing", "info:file-not-consulted", "info:file-not-consulted")
+	found := expect(
+		t,
+		run(),
+		"error:secret-missing",
+		"error:secret-missing",
+		"info:file-not-consulted",
+		"info:file-not-consulted",
+	)
 	for _, f := range found.Findings[:2] {
 		fix := exec.CommandContext(t.Context(), "sh", "-c", f.Fix)
-		fix.Dir, fix.Env = dir, []string{"PATH=" + plane.Assets + ":" + os.Getenv("PATH"), "KUBECONFIG=" + plane.Kubeconfig, "HOME=" + dir}
+		fix.Dir, fix.Env = dir, []string{
+			"PATH=" + plane.Assets + ":" + os.Getenv("PATH"),
+			"KUBECONFIG=" + plane.Kubeconfig,
+			"HOME=" + dir,
+		}
 		harness.Capture(t, fix).Exits(0)
 	}
 	expect(t, run())
@@ -105,7 +148,9 @@ func TestTheProbeSaysWhichSideRefused(t *testing.T) {
 	plain := httptest.NewServer(http.NotFoundHandler())
 	defer plain.Close()
 	unnamed := httptest.NewUnstartedServer(http.NotFoundHandler())
-	unnamed.TLS = &tls.Config{Certificates: []tls.Certificate{plane.CA.Issue("other", testcert.Hosts("other.test")).TLS()}}
+	unnamed.TLS = &tls.Config{
+		Certificates: []tls.Certificate{plane.CA.Issue("other", testcert.Hosts("other.test")).TLS()},
+	}
 	unnamed.StartTLS()
 	defer unnamed.Close()
 	for name, c := range map[string]struct {
@@ -125,7 +170,17 @@ func TestTheProbeSaysWhichSideRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The Secrets are missing as well, hence exit code 1 throughout.
-			checkStdin(t, "", externalEtcd(c.issuer.Issue("client"), c.endpoint), "-f", "-", "--local", "--probe-etcd", "--etcd-cacert", tempFile(t, c.trusted)).
+			checkStdin(
+				t,
+				"",
+				externalEtcd(c.issuer.Issue("client"), c.endpoint),
+				"-f",
+				"-",
+				"--local",
+				"--probe-etcd",
+				"--etcd-cacert",
+				tempFile(t, c.trusted),
+			).
 				Exits(1, c.want)
 		})
 	}

@@ -39,7 +39,13 @@ func kubeadmPath(t *testing.T) string {
 func runPhases(t *testing.T, dir, config string) (result harness.Result) {
 	t.Helper()
 	for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all", "--kubeconfig-dir", dir}} {
-		result = harness.Capture(t, exec.CommandContext(t.Context(), kubeadmPath(t), append([]string{"init", "phase", "--config", config}, phase...)...))
+		result = harness.Capture(
+			t,
+			exec.CommandContext(
+				t.Context(),
+				kubeadmPath(t),
+				append([]string{"init", "phase", "--config", config}, phase...)...),
+		)
 		if result.Code != 0 {
 			break
 		}
@@ -92,6 +98,14 @@ func TestWhatKubeadmWrites(t *testing.T) {
 			})
 		}
 		// Its seven leaves and five kubeconfigs last a year, and its CAs ten.
-		check(t, "", "--pki-dir", node+"/pki", "--expires-within", "9000h", "--strict").Exits(1, "0 errors, 12 warnings")
+		check(
+			t,
+			"",
+			"--pki-dir",
+			node+"/pki",
+			"--expires-within",
+			"9000h",
+			"--strict",
+		).Exits(1, "0 errors, 12 warnings")
 	}
 }

@@ -12,8 +12,12 @@ import (
 )
 
 func caSecret(name string, ca *testcert.Pair) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s-ca, labels: {cluster.x-k8s.io/cluster-name: %[1]s}}, data: {tls.crt: %s, tls.key: %s}}",
-		name, b64(ca.CertPEM()), b64(ca.KeyPEM()))
+	return fmt.Sprintf(
+		"{apiVersion: v1, kind: Secret, metadata: {name: %s-ca, labels: {cluster.x-k8s.io/cluster-name: %[1]s}}, data: {tls.crt: %s, tls.key: %s}}",
+		name,
+		b64(ca.CertPEM()),
+		b64(ca.KeyPEM()),
+	)
 }
 
 func TestFiveHundredClustersTakeAFewLists(t *testing.T) {
@@ -25,7 +29,8 @@ func TestFiveHundredClustersTakeAFewLists(t *testing.T) {
 
 	result := check(t, plane.Kubeconfig, "-n", namespace, "-o", "json", "-v=6")
 	found := expect(t, result, "error:secret-missing")
-	if len(found.Checked) != 500 || found.Findings[0].Object != "Secret "+namespace+"/c99-sa" || !strings.Contains(found.Findings[0].Fix, "restore") {
+	if len(found.Checked) != 500 || found.Findings[0].Object != "Secret "+namespace+"/c99-sa" ||
+		!strings.Contains(found.Findings[0].Fix, "restore") {
 		t.Errorf("checked %d, found %+v", len(found.Checked), found.Findings)
 	}
 	if requests := regexp.MustCompile(`url="[^"]*/secrets[^"]*"`).FindAllString(result.Stderr, -1); len(requests) != 5 {
@@ -49,12 +54,45 @@ func TestManifestsAreLaidOverTheLiveCluster(t *testing.T) {
 	if found := expect(t, run(fmt.Sprintf(controlPlane, ""))); len(found.Checked) != 1 {
 		t.Errorf("checked %q, want only c0", found.Checked)
 	}
-	expect(t, run(caSecret("c0", testcert.NewCA("new"))), "error:ca-replacement", "error:wrong-issuer", "warning:kubeconfig-ca-mismatch")
+	expect(
+		t,
+		run(caSecret("c0", testcert.NewCA("new"))),
+		"error:ca-replacement",
+		"error:wrong-issuer",
+		"warning:kubeconfig-ca-mismatch",
+	)
 	signer := testcert.NewCA("new")
-	expect(t, run(strings.NewReplacer("c0-ca", "c0-sa", b64(signer.CertPEM()), b64(signer.PublicKeyPEM())).Replace(caSecret("c0", signer))), "error:ca-replacement")
-	expect(t, run(fmt.Sprintf(controlPlane, "joinConfiguration: {discovery: {bootstrapToken: {caCertHashes: ['sha256:"+strings.Repeat("0", 64)+"']}}}")), "error:ca-hash-mismatch")
-	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: x, key: k}}}]")), "error:secret-missing")
-	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: c0-azure-json, key: k}}}]")), "info:secret-unseen")
+	expect(
+		t,
+		run(
+			strings.NewReplacer("c0-ca", "c0-sa", b64(signer.CertPEM()), b64(signer.PublicKeyPEM())).
+				Replace(caSecret("c0", signer)),
+		),
+		"error:ca-replacement",
+	)
+	expect(
+		t,
+		run(
+			fmt.Sprintf(
+				controlPlane,
+				"joinConfiguration: {discovery: {bootstrapToken: {caCertHashes: ['sha256:"+strings.Repeat(
+					"0",
+					64,
+				)+"']}}}",
+			),
+		),
+		"error:ca-hash-mismatch",
+	)
+	expect(
+		t,
+		run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: x, key: k}}}]")),
+		"error:secret-missing",
+	)
+	expect(
+		t,
+		run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: c0-azure-json, key: k}}}]")),
+		"info:secret-unseen",
+	)
 	expect(t, run(fmt.Sprintf(controlPlane, "files: [{path: /x, contentFrom: {secret: {name: c1-ca, key: tls.crt}}}]")))
 
 	// The manifest has no status: only the live Cluster shows that it is past init.
@@ -72,13 +110,28 @@ func TestASecretInTheWrongNamespaceIsFound(t *testing.T) {
 	checkStdin(t, plane.Kubeconfig, manifest, append(args, "--strict")...).Exits(1)
 
 	// One namespace's permissions are enough, without that search.
-	harness.Kubectl(t, plane, "", "create", "rolebinding", "checker", "-n", namespace, "--clusterrole=kubectl-secrets-check-bootstrap", "--user=checker")
+	harness.Kubectl(
+		t,
+		plane,
+		"",
+		"create",
+		"rolebinding",
+		"checker",
+		"-n",
+		namespace,
+		"--clusterrole=kubectl-secrets-check-bootstrap",
+		"--user=checker",
+	)
 	checkStdin(t, plane.Kubeconfig, manifest, append(args, "--strict", "--as=checker")...).Exits(0)
 }
 
 func TestMissingPermissionsAreNamed(t *testing.T) {
 	plane := management(t)
-	check(t, harness.As(t, plane), "-A").Exits(2, "missing permission to list secrets", "list clusters.cluster.x-k8s.io")
+	check(
+		t,
+		harness.As(t, plane),
+		"-A",
+	).Exits(2, "missing permission to list secrets", "list clusters.cluster.x-k8s.io")
 }
 
 const bareCluster = `{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: bare, finalizers: [a/b]},
@@ -97,19 +150,44 @@ func TestAClusterThatHasRunNeedsItsCAUntilItIsDeleted(t *testing.T) {
 	const machine = "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: m}, spec: {clusterName: bare, providerID: p}}"
 	harness.Kubectl(t, plane, machine, "create", "-n", namespace, "-f", "-")
 	const lost = "error:secret-missing"
-	expect(t, run().Exits(1, "keep the Cluster paused", "annotate kubeadmcontrolplane bare "), lost, lost, lost, lost, "warning:secret-missing")
+	expect(
+		t,
+		run().Exits(1, "keep the Cluster paused", "annotate kubeadmcontrolplane bare "),
+		lost,
+		lost,
+		lost,
+		lost,
+		"warning:secret-missing",
+	)
 
 	harness.Kubectl(t, plane, "", "delete", "cluster", "bare", "-n", namespace, "--wait=false")
 	expect(t, run(), "info:cluster-deleting")
 	successor := bareCluster + "\n---\n" + strings.Replace(caSecret("bare", testcert.NewCA("own")), "tls.key", "key", 1)
-	expect(t, checkStdin(t, plane.Kubeconfig, successor, "-f", "-", "-n", namespace, "-o", "json"), "error:secret-key-missing", "info:cluster-deleting")
+	expect(
+		t,
+		checkStdin(t, plane.Kubeconfig, successor, "-f", "-", "-n", namespace, "-o", "json"),
+		"error:secret-key-missing",
+		"info:cluster-deleting",
+	)
 }
 
 func TestFixesAddressTheSameCluster(t *testing.T) {
 	plane := management(t)
 	manifest := externalEtcd(testcert.SelfSigned("client"), plane.EtcdURL)
-	result := checkStdin(t, plane.Kubeconfig, manifest, "-f", "-", "-n", harness.Namespace(t, plane), "--context=test", "-o", "json")
-	if fix := harness.JSON[report](result).Findings[0].Fix; strings.Count(fix, "kubectl ") != 3 || strings.Count(fix, "--context test") != 3 {
+	result := checkStdin(
+		t,
+		plane.Kubeconfig,
+		manifest,
+		"-f",
+		"-",
+		"-n",
+		harness.Namespace(t, plane),
+		"--context=test",
+		"-o",
+		"json",
+	)
+	if fix := harness.JSON[report](result).Findings[0].Fix; strings.Count(fix, "kubectl ") != 3 ||
+		strings.Count(fix, "--context test") != 3 {
 		t.Errorf("got %s", fix)
 	}
 }

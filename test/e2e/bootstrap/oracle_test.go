@@ -113,9 +113,27 @@ func TestKubeadmsCommandsMendWhatIsFound(t *testing.T) {
 func TestEveryPKIDirIsChecked(t *testing.T) {
 	node, foreign := initNode(t, "ECDSA-P256"), initNode(t, "ECDSA-P256")
 	twin, config := copyNode(t, node)
-	check(t, "", "--pki-dir", node+"/pki", "--pki-dir", twin+"/pki", "--kubeadm-config", config, "--fail-on", "unverified").Exits(0)
+	check(
+		t,
+		"",
+		"--pki-dir",
+		node+"/pki",
+		"--pki-dir",
+		twin+"/pki",
+		"--kubeadm-config",
+		config,
+		"--fail-on",
+		"unverified",
+	).Exits(0)
 	const mismatch = "error:node-mismatch"
-	expect(t, check(t, "", "--pki-dir", node+"/pki", "--pki-dir", foreign+"/pki", "-o", "json"), mismatch, mismatch, mismatch, mismatch)
+	expect(
+		t,
+		check(t, "", "--pki-dir", node+"/pki", "--pki-dir", foreign+"/pki", "-o", "json"),
+		mismatch,
+		mismatch,
+		mismatch,
+		mismatch,
+	)
 }
 
 func paste(t *testing.T, line string) {
@@ -123,7 +141,10 @@ func paste(t *testing.T, line string) {
 	assets, err := testplane.Assets(t.Context(), testplane.DefaultVersion)
 	harness.Must(t, err)
 	command := exec.CommandContext(t.Context(), "sh", "-c", line)
-	command.Env = []string{"PATH=" + filepath.Dir(kubeadmPath(t)) + ":" + assets + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
+	command.Env = []string{
+		"PATH=" + filepath.Dir(kubeadmPath(t)) + ":" + assets + ":" + os.Getenv("PATH"),
+		"HOME=" + t.TempDir(),
+	}
 	harness.Capture(t, command).Exits(0)
 }
 
@@ -136,7 +157,19 @@ func followFixes(t *testing.T, dir, config, backup string) error {
 	t.Helper()
 	var result harness.Result
 	for range 3 {
-		result = check(t, "", "--pki-dir", dir+"/pki", "--kubeadm-config", config, "--strict", "--ignore", "key-exposed", "-o", "json")
+		result = check(
+			t,
+			"",
+			"--pki-dir",
+			dir+"/pki",
+			"--kubeadm-config",
+			config,
+			"--strict",
+			"--ignore",
+			"key-exposed",
+			"-o",
+			"json",
+		)
 		if result.Code == 0 {
 			if verdict := runPhases(t, dir, config); verdict.Code != 0 {
 				return fmt.Errorf("the check is clean, and kubeadm says %s", verdict.Stderr)

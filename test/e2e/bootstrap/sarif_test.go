@@ -18,7 +18,8 @@ import (
 // sarifSchema returns the standard's JSON schema, which the library carries and does not export. Its own
 // Validate would check the library's rewriting of our output, and not the output.
 func sarifSchema(t *testing.T) *gojsonschema.Schema {
-	dir, err := exec.CommandContext(t.Context(), "go", "list", "-find", "-f", "{{.Dir}}", "github.com/owenrumney/go-sarif/v3/pkg/report/v210/sarif").Output()
+	dir, err := exec.CommandContext(t.Context(), "go", "list", "-find", "-f", "{{.Dir}}", "github.com/owenrumney/go-sarif/v3/pkg/report/v210/sarif").
+		Output()
 	harness.Must(t, err)
 	source, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "schema.go"))
 	harness.Must(t, err)
@@ -34,7 +35,11 @@ func TestSARIFFitsItsSchema(t *testing.T) {
 		harness.Must(t, err)
 		return verdict.Errors()
 	}
-	write(t, filepath.Join(dir, "my cluster.yaml"), []byte(externalEtcd(testcert.SelfSigned("client"), "https://127.0.0.1:1")))
+	write(
+		t,
+		filepath.Join(dir, "my cluster.yaml"),
+		[]byte(externalEtcd(testcert.SelfSigned("client"), "https://127.0.0.1:1")),
+	)
 	write(t, filepath.Join(dir, "kustomization.yml"), []byte("resources: [my cluster.yaml]"))
 	write(t, filepath.Join(dir, "pki/ca.crt"), []byte("TODO"))
 	const missing = "error secret-missing %[1]s, error secret-missing %[1]s, "

@@ -54,6 +54,11 @@ func TestFolders(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	manifest := strings.Replace(externalEtcd(testcert.SelfSigned("client"), "https://127.0.0.1:1"), "{name: prod}", `{name: "a;b\e[2J"}`, 1)
+	manifest := strings.Replace(
+		externalEtcd(testcert.SelfSigned("client"), "https://127.0.0.1:1"),
+		"{name: prod}",
+		`{name: "a;b\e[2J"}`,
+		1,
+	)
 	checkStdin(t, "", manifest, "--local", "-f", "-").Exits(1, `generic 'a;b\x1b[2J-etcd'`).Lacks("\x1b")
 }

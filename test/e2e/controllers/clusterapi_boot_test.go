@@ -49,9 +49,21 @@ func (w workload) boot(data []byte) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(n.checkTokens(flags), w.checkControllersLogin(n, flags), w.checkEtcd(n, flags),
-		handshake(n.ctx, n.server(flags["tls-cert-file"], flags["tls-private-key-file"], flags["requestheader-client-ca-file"]),
-			n.client(flags["proxy-client-cert-file"], flags["proxy-client-key-file"], flags["client-ca-file"], "kubernetes")))
+	return errors.Join(
+		n.checkTokens(flags),
+		w.checkControllersLogin(n, flags),
+		w.checkEtcd(n, flags),
+		handshake(
+			n.ctx,
+			n.server(flags["tls-cert-file"], flags["tls-private-key-file"], flags["requestheader-client-ca-file"]),
+			n.client(
+				flags["proxy-client-cert-file"],
+				flags["proxy-client-key-file"],
+				flags["client-ca-file"],
+				"kubernetes",
+			),
+		),
+	)
 }
 
 func (n node) read(file string) []byte {
@@ -80,7 +92,11 @@ func (n node) writeFiles(data []byte) error {
 		}
 		decoded, err := io.ReadAll(content)
 		path := filepath.Join(n.root, file.Path)
-		if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, decoded, 0o600)); err != nil {
+		if err := errors.Join(
+			err,
+			os.MkdirAll(filepath.Dir(path), 0o700),
+			os.WriteFile(path, decoded, 0o600),
+		); err != nil {
 			return err
 		}
 	}
@@ -110,7 +126,11 @@ func (n node) runKubeadm() (flags map[string]string, err error) {
 	}
 	manifests, _ := filepath.Glob(dryRun + "/*/kube-apiserver.yaml") // The pattern is well-formed.
 	var pod corev1.Pod
-	if err := yaml.Unmarshal(n.read(strings.TrimPrefix(strings.Join(manifests, ""), n.root)), &pod); err != nil || pod.Name == "" {
+	if err := yaml.Unmarshal(
+		n.read(strings.TrimPrefix(strings.Join(manifests, ""), n.root)),
+		&pod,
+	); err != nil ||
+		pod.Name == "" {
 		return nil, errors.Join(err, errors.New("kubeadm wrote no Pod"))
 	}
 	flags = map[string]string{}
@@ -175,7 +195,11 @@ func handshake(ctx context.Context, server, client *tls.Config) error {
 			_ = accepted.Close()
 		}
 	}()
-	connection, err := (&tls.Dialer{NetDialer: new(net.Dialer), Config: client}).DialContext(ctx, "tcp", listener.Addr().String())
+	connection, err := (&tls.Dialer{NetDialer: new(net.Dialer), Config: client}).DialContext(
+		ctx,
+		"tcp",
+		listener.Addr().String(),
+	)
 	if err != nil {
 		return err
 	}
@@ -201,7 +225,11 @@ func (w workload) checkControllersLogin(n node, flags map[string]string) error {
 	config.ServerName = "kubernetes"
 	client, err := rest.TLSConfigFor(config)
 	if err == nil {
-		err = handshake(n.ctx, n.server(flags["tls-cert-file"], flags["tls-private-key-file"], flags["client-ca-file"]), client)
+		err = handshake(
+			n.ctx,
+			n.server(flags["tls-cert-file"], flags["tls-private-key-file"], flags["client-ca-file"]),
+			client,
+		)
 	}
 	if err != nil {
 		return fmt.Errorf("the controllers cannot log in: %w", err)

@@ -47,9 +47,17 @@ func startClusterAPI(t *testing.T) *testplane.Plane {
 	// The development provider must not find a Docker daemon: only its in-memory backend is used.
 	env := []string{"POD_IP=127.0.0.1", "DOCKER_HOST=unix://" + filepath.Join(plane.Dir, "none.sock")}
 	for _, name := range managerNames {
-		manager := startController(t, plane, env, filepath.Join(dir, name), "--webhook-port="+strconv.Itoa(webhooks[name]),
-			"--webhook-cert-dir="+plane.Dir, "--health-addr=0", "--diagnostics-address=0",
-			"--feature-gates=ClusterTopology=true")
+		manager := startController(
+			t,
+			plane,
+			env,
+			filepath.Join(dir, name),
+			"--webhook-port="+strconv.Itoa(webhooks[name]),
+			"--webhook-cert-dir="+plane.Dir,
+			"--health-addr=0",
+			"--diagnostics-address=0",
+			"--feature-gates=ClusterTopology=true",
+		)
 		harness.Must(t, manager.WaitUntil(t.Context(), 5*time.Minute, func(ctx context.Context) error {
 			connection, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprint("127.0.0.1:", webhooks[name]))
 			if err != nil {
@@ -92,7 +100,12 @@ func redirectWebhooks(value any, port int, ca []byte) {
 	case map[string]any:
 		if path, found, _ := unstructured.NestedString(value, "clientConfig", "service", "path"); found {
 			value["clientConfig"] = map[string]any{
-				"url": fmt.Sprintf("https://127.0.0.1:%d%s", port, path), "caBundle": base64.StdEncoding.EncodeToString(ca),
+				"url": fmt.Sprintf(
+					"https://127.0.0.1:%d%s",
+					port,
+					path,
+				),
+				"caBundle": base64.StdEncoding.EncodeToString(ca),
 			}
 		}
 		for _, field := range value {

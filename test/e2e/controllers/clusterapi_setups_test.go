@@ -43,8 +43,12 @@ func clusterSecret(name string, data ...string) string {
 	for i := 0; i < len(data); i += 2 {
 		fields = append(fields, fmt.Sprintf("%s: %q", data[i], inBase64(data[i+1])))
 	}
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: %s, labels: {%s}}, type: Opaque, data: {%s}}\n",
-		name, ownLabel, strings.Join(fields, ", "))
+	return fmt.Sprintf(
+		"---\n{apiVersion: v1, kind: Secret, metadata: {name: %s, labels: {%s}}, type: Opaque, data: {%s}}\n",
+		name,
+		ownLabel,
+		strings.Join(fields, ", "),
+	)
 }
 
 func pemOf(p *testcert.Pair) (certificate, key string) {
@@ -130,28 +134,30 @@ func clusterSetups(plane *testplane.Plane) map[string]setup {
 	sudo := func(rule string) *parts { return &parts{more: fmt.Sprintf("users: [{name: u, sudo: %q}]", rule)} }
 
 	return map[string]setup{
-		"nothing supplied":       {},
-		"own CA":                 {parts: withCA},
-		"all CAs and the signer": {parts: parts{secrets: withCA.secrets + pairSecret("c-proxy", other) + signer(ca).secrets}},
-		"CA with CRLF and text":  caOf("subject=kubernetes\r\n"+strings.ReplaceAll(crt, "\n", "\r\n"), key),
-		"CA with a SEC1 key":     caOf(crt, block("EC PRIVATE KEY", sec1)),
-		"misnamed proxy CA":      {parts: parts{secrets: pairSecret("c-front-proxy", other)}},
-		"unlabelled proxy CA":    {parts: parts{secrets: unlabelled(pairSecret("c-proxy", other))}},
-		"unlabelled CA":          {parts: parts{secrets: unlabelled(withCA.secrets)}},
-		"CA without its key":     {parts{secrets: clusterSecret("c-ca", "tls.crt", crt)}, &withCA},
-		"CA under other names":   {parts{secrets: clusterSecret("c-ca", "ca.crt", crt, "ca.key", key)}, &withCA},
-		"CA with another's key":  caOf(crt, otherKey),
-		"CA in base64 twice":     caOf(inBase64(crt), inBase64(key)),
-		"CA swapped":             caOf(key, crt),
-		"a leaf as CA":           caOf(pemOf(client)),
-		"expired CA":             caOf(pemOf(testcert.NewCA("old", testcert.Valid(-2*day, -day)))),
-		"Ed25519 CA":             caOf(pemOf(testcert.NewCA("ed", testcert.WithKey(edKey)))),
-		"EC parameters first":    caOf(crt, block("EC PARAMETERS", []byte{6, 0})+block("EC PRIVATE KEY", sec1)),
-		"mislabelled key":        caOf(crt, block("RSA PRIVATE KEY", sec1)),
-		"Latin-1 before the CA":  caOf("friendlyName: M\xfcller\n"+crt, key),
-		"indented first line":    caOf("  # the CA\n"+crt, key),
-		"NUL after the CA":       caOf(crt+"\x00", key),
-		"signer mismatched":      {*signer(other), signer(ca)},
+		"nothing supplied": {},
+		"own CA":           {parts: withCA},
+		"all CAs and the signer": {
+			parts: parts{secrets: withCA.secrets + pairSecret("c-proxy", other) + signer(ca).secrets},
+		},
+		"CA with CRLF and text": caOf("subject=kubernetes\r\n"+strings.ReplaceAll(crt, "\n", "\r\n"), key),
+		"CA with a SEC1 key":    caOf(crt, block("EC PRIVATE KEY", sec1)),
+		"misnamed proxy CA":     {parts: parts{secrets: pairSecret("c-front-proxy", other)}},
+		"unlabelled proxy CA":   {parts: parts{secrets: unlabelled(pairSecret("c-proxy", other))}},
+		"unlabelled CA":         {parts: parts{secrets: unlabelled(withCA.secrets)}},
+		"CA without its key":    {parts{secrets: clusterSecret("c-ca", "tls.crt", crt)}, &withCA},
+		"CA under other names":  {parts{secrets: clusterSecret("c-ca", "ca.crt", crt, "ca.key", key)}, &withCA},
+		"CA with another's key": caOf(crt, otherKey),
+		"CA in base64 twice":    caOf(inBase64(crt), inBase64(key)),
+		"CA swapped":            caOf(key, crt),
+		"a leaf as CA":          caOf(pemOf(client)),
+		"expired CA":            caOf(pemOf(testcert.NewCA("old", testcert.Valid(-2*day, -day)))),
+		"Ed25519 CA":            caOf(pemOf(testcert.NewCA("ed", testcert.WithKey(edKey)))),
+		"EC parameters first":   caOf(crt, block("EC PARAMETERS", []byte{6, 0})+block("EC PRIVATE KEY", sec1)),
+		"mislabelled key":       caOf(crt, block("RSA PRIVATE KEY", sec1)),
+		"Latin-1 before the CA": caOf("friendlyName: M\xfcller\n"+crt, key),
+		"indented first line":   caOf("  # the CA\n"+crt, key),
+		"NUL after the CA":      caOf(crt+"\x00", key),
+		"signer mismatched":     {*signer(other), signer(ca)},
 
 		"own kubeconfig":            withKubeconfig(kubeconfigSecret(ca, "c", login(ca, 365*day))),
 		"kubeconfig due":            withKubeconfig(kubeconfigSecret(ca, "c", login(ca, 100*day))),
@@ -166,25 +172,37 @@ func clusterSetups(plane *testplane.Plane) map[string]setup {
 		"CA in files and Secret":  {parts: parts{secrets: withCA.secrets, files: inFiles("ca", ca)}},
 		"another CA in files":     {parts{secrets: withCA.secrets, files: inFiles("ca", other)}, &withCA},
 		"etcd's CA only in files": {parts{files: inFiles("etcd/ca", other)}, &parts{}},
-		"a stranger's leaf":       {parts{secrets: withCA.secrets, files: inFiles("apiserver", other.Issue("a"))}, &withCA},
+		"a stranger's leaf": {
+			parts{secrets: withCA.secrets, files: inFiles("apiserver", other.Issue("a"))},
+			&withCA,
+		},
 
 		"external etcd":            {parts: *soundEtcd},
 		"so, unlabelled":           {parts: *external(unlabelled(soundEtcd.secrets), "")},
 		"so, without Secrets":      {parts: *external("", "")},
 		"so, with the pair inline": {parts: *external(etcdCA, inFiles("client", client))},
 		"so, a stranger's client":  {*external(etcdCA+etcdClient(other.Issue("c")), ""), soundEtcd},
-		"so, an expired client":    {*external(etcdCA+etcdClient(plane.CA.Issue("c", testcert.Valid(-2*day, -day))), ""), soundEtcd},
+		"so, an expired client": {
+			*external(etcdCA+etcdClient(plane.CA.Issue("c", testcert.Valid(-2*day, -day))), ""),
+			soundEtcd,
+		},
 
 		"file from a Secret":    {parts: *fromSecret("", otherCrt)},
 		"its Secret is missing": {parts: parts{files: fromSecret("", "").files}},
-		"its key is missing":    {parts{secrets: clusterSecret("x", "other", "v"), files: fromSecret("", "").files}, fromSecret("", "v")},
-		"gzip in base64":        {parts: *soundZip},
-		"bare gzip":             {*fromSecret("encoding: gzip,", zipped.String()), soundZip},
-		"binary file":           {*fromSecret("", "\x80\x81"), fromSecret("encoding: base64,", inBase64("\x80\x81"))},
-		"text called base64":    {*fromSecret("encoding: base64,", crt), fromSecret("", crt)},
-		"file at the limit":     {parts: parts{files: inlineFile("/etc/x", strings.Repeat("a", 10240))}},
-		"file over the limit":   {parts{files: inlineFile("/etc/x", strings.Repeat("a", 10241))}, fromSecret("", strings.Repeat("a", 10241))},
-		"a colon in sudo":       {*sudo("ALL=(ALL) NOPASSWD: ALL"), sudo("'ALL=(ALL) NOPASSWD: ALL'")},
+		"its key is missing": {
+			parts{secrets: clusterSecret("x", "other", "v"), files: fromSecret("", "").files},
+			fromSecret("", "v"),
+		},
+		"gzip in base64":     {parts: *soundZip},
+		"bare gzip":          {*fromSecret("encoding: gzip,", zipped.String()), soundZip},
+		"binary file":        {*fromSecret("", "\x80\x81"), fromSecret("encoding: base64,", inBase64("\x80\x81"))},
+		"text called base64": {*fromSecret("encoding: base64,", crt), fromSecret("", crt)},
+		"file at the limit":  {parts: parts{files: inlineFile("/etc/x", strings.Repeat("a", 10240))}},
+		"file over the limit": {
+			parts{files: inlineFile("/etc/x", strings.Repeat("a", 10241))},
+			fromSecret("", strings.Repeat("a", 10241)),
+		},
+		"a colon in sudo": {*sudo("ALL=(ALL) NOPASSWD: ALL"), sudo("'ALL=(ALL) NOPASSWD: ALL'")},
 
 		"encryption":              {parts: *soundEncryption},
 		"so, not mounted":         {*encrypting("/etc/enc/a.yaml", ""), soundEncryption},

@@ -98,7 +98,9 @@ func (w workload) apply(manifests string) error {
 }
 
 func (w workload) list(group, resource string) []unstructured.Unstructured {
-	client := w.plane.Dynamic.Resource(schema.GroupVersionResource{Group: group, Version: "v1beta2", Resource: resource})
+	client := w.plane.Dynamic.Resource(
+		schema.GroupVersionResource{Group: group, Version: "v1beta2", Resource: resource},
+	)
 	list, err := client.Namespace(w.namespace).List(w.t.Context(), metav1.ListOptions{})
 	harness.Must(w.t, err)
 	return list.Items
@@ -114,7 +116,8 @@ func (w workload) controlPlaneHas(condition, status string) func() error {
 		for _, controlPlane := range w.list("controlplane.cluster.x-k8s.io", "kubeadmcontrolplanes") {
 			conditions, _, _ := unstructured.NestedSlice(controlPlane.Object, "status", "conditions")
 			for _, c := range conditions {
-				if fields := c.(map[string]any); fields["type"] == condition && (status == "" || fields["status"] == status) {
+				if fields := c.(map[string]any); fields["type"] == condition &&
+					(status == "" || fields["status"] == status) {
 					return nil
 				}
 			}
@@ -141,7 +144,10 @@ type bootstrapFinding struct{ ID, Severity, Fix, Then string }
 // errorsFound runs check-bootstrap, and holds its exit code to what it found.
 func (w workload) errorsFound(args ...string) []bootstrapFinding {
 	w.t.Helper()
-	result := harness.Run(w.t, w.plane.Kubeconfig, append([]string{"check-bootstrap", "-n", w.namespace, "-o", "json"}, args...)...)
+	result := harness.Run(
+		w.t,
+		w.plane.Kubeconfig,
+		append([]string{"check-bootstrap", "-n", w.namespace, "-o", "json"}, args...)...)
 	found := slices.DeleteFunc(harness.JSON[struct{ Findings []bootstrapFinding }](result).Findings,
 		func(f bootstrapFinding) bool { return f.Severity != "error" })
 	result.Exits(min(len(found), 1))
@@ -158,7 +164,10 @@ func (w workload) follow(findings []bootstrapFinding) {
 		fixes, afterwards = append(fixes, f.Fix), append(afterwards, f.Then)
 	}
 	for _, advice := range append(fixes, afterwards...) {
-		if command := printedCommand.FindStringSubmatch(advice); command != nil && !slices.Contains(pasted, command[1]) {
+		if command := printedCommand.FindStringSubmatch(
+			advice,
+		); command != nil &&
+			!slices.Contains(pasted, command[1]) {
 			pasted = append(pasted, command[1])
 			harness.Paste(w.t, w.plane, w.dir, command[1]).Exits(0)
 		}
@@ -167,10 +176,16 @@ func (w workload) follow(findings []bootstrapFinding) {
 
 // await gives the controllers far less time than their longest backoff, so that a fix must have woken them.
 func (w workload) await(check func() error) (err error) {
-	_ = wait.PollUntilContextTimeout(w.t.Context(), time.Second, 4*time.Minute, true, func(context.Context) (bool, error) {
-		err = check()
-		return err == nil, nil
-	})
+	_ = wait.PollUntilContextTimeout(
+		w.t.Context(),
+		time.Second,
+		4*time.Minute,
+		true,
+		func(context.Context) (bool, error) {
+			err = check()
+			return err == nil, nil
+		},
+	)
 	return err
 }
 
@@ -182,7 +197,10 @@ func TestClusterAPI(t *testing.T) {
 	t.Run("a file over the limit in v1beta1", func(t *testing.T) {
 		w := newWorkload(t, plane)
 		manifest := "{apiVersion: bootstrap.cluster.x-k8s.io/v1beta1, kind: KubeadmConfig, metadata: {name: c}, spec: {files: [" +
-			inlineFile("/x", strings.Repeat("a", 10241)) + "]}}"
+			inlineFile(
+				"/x",
+				strings.Repeat("a", 10241),
+			) + "]}}"
 		found := w.errorsFound("-f", w.save("c.yaml", manifest))
 		if err := w.apply(manifest); !strings.Contains(fmt.Sprint(err), "10240") || len(found) != 1 {
 			t.Errorf("the API server says %v, and we say %v", err, found)
@@ -225,9 +243,20 @@ func testSetups(t *testing.T, plane *testplane.Plane) {
 		if outcome == nil {
 			outcome, after = trial.outcome(), trial.errorsFound()
 		}
-		t.Logf("%-26s we: %v; they: %.150v", name, idsOf(after), strings.ReplaceAll(fmt.Sprint(cmp.Or(outcome, errors.New("comes up"))), "\n", "; "))
+		t.Logf(
+			"%-26s we: %v; they: %.150v",
+			name,
+			idsOf(after),
+			strings.ReplaceAll(fmt.Sprint(cmp.Or(outcome, errors.New("comes up"))), "\n", "; "),
+		)
 		if (len(trial.before) > 0) != (outcome != nil) || (len(after) > 0) != (outcome != nil) {
-			t.Errorf("%s: before it was applied we said %v, and afterwards %v, but its outcome is: %v", name, trial.before, after, outcome)
+			t.Errorf(
+				"%s: before it was applied we said %v, and afterwards %v, but its outcome is: %v",
+				name,
+				trial.before,
+				after,
+				outcome,
+			)
 			continue
 		}
 		agreed++
@@ -243,7 +272,13 @@ func testSetups(t *testing.T, plane *testplane.Plane) {
 			fixed++
 		}
 	}
-	t.Logf("the verdict agreed on %d of %d setups; the fixes brought up %d of %d broken ones", agreed, len(names), fixed, len(broken))
+	t.Logf(
+		"the verdict agreed on %d of %d setups; the fixes brought up %d of %d broken ones",
+		agreed,
+		len(names),
+		fixed,
+		len(broken),
+	)
 }
 
 func idsOf(findings []bootstrapFinding) (ids []string) {
@@ -302,7 +337,15 @@ func testRunningCluster(t *testing.T, plane *testplane.Plane) {
 	w.expectErrors()
 
 	// With no garbage collector here, the test removes what the control plane owned.
-	w.kubectl("", "patch", "cluster", "c", "--type=json", "-p", `[{"op": "add", "path": "/metadata/finalizers/-", "value": "test/hold"}]`)
+	w.kubectl(
+		"",
+		"patch",
+		"cluster",
+		"c",
+		"--type=json",
+		"-p",
+		`[{"op": "add", "path": "/metadata/finalizers/-", "value": "test/hold"}]`,
+	)
 	w.kubectl("", "delete", "cluster", "c", "--wait=false")
 	w.kubectl("", "delete", "secrets", "--all")
 	w.expectErrors()

@@ -18,13 +18,22 @@ func (c cluster) testCheckBootstrap(t *testing.T) {
 		return c.plugin(t, append([]string{"check-bootstrap", "--nodes", "--yes"}, args...)...)
 	}
 	onTheNode := func() harness.Result {
-		return harness.Capture(t, node.Command(t.Context(), harness.Binary, "check-bootstrap", "--pki-dir=/etc/kubernetes/pki", "--strict"))
+		return harness.Capture(
+			t,
+			node.Command(t.Context(), harness.Binary, "check-bootstrap", "--pki-dir=/etc/kubernetes/pki", "--strict"),
+		)
 	}
 	c.plugin(t, "check-bootstrap", "--nodes").Exits(2, "--yes")
 	onTheNode().Exits(0)
 	key, err := os.ReadFile(node.Path("/etc/kubernetes/pki/ca.key"))
 	harness.Must(t, err)
-	sound := throughPods("--fail-on=unverified", "-o", "json", "-v=10").Exits(0).Lacks(strings.Split(string(key), "\n")[2])
+	sound := throughPods(
+		"--fail-on=unverified",
+		"-o",
+		"json",
+		"-v=10",
+	).Exits(0).
+		Lacks(strings.Split(string(key), "\n")[2])
 	type certificate struct {
 		Object   string
 		NotAfter time.Time

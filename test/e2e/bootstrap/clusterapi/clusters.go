@@ -33,8 +33,12 @@ func newMaterial(key func() testcert.Option) material {
 // objects returns a healthy, initialized cluster: five Secrets, a control plane and the Cluster.
 func (m material) objects(name string) (objects []fields, err error) {
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://127.0.0.1:6443", CertificateAuthorityData: m.ca.CertPEM()}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: m.admin.CertPEM(), ClientKeyData: m.admin.KeyPEM()}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: "https://127.0.0.1:6443", CertificateAuthorityData: m.ca.CertPEM()},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			name: {ClientCertificateData: m.admin.CertPEM(), ClientKeyData: m.admin.KeyPEM()},
+		},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	})
@@ -53,9 +57,14 @@ func (m material) objects(name string) (objects []fields, err error) {
 			"status": fields{"initialization": fields{"controlPlaneInitialized": true}},
 		}
 	}
-	return append(objects,
+	return append(
+		objects,
 		object("controlplane.cluster.x-k8s.io", "KubeadmControlPlane", fields{"kubeadmConfigSpec": fields{}}),
-		object("cluster.x-k8s.io", "Cluster", fields{"controlPlaneRef": fields{"kind": "KubeadmControlPlane", "name": name}}),
+		object(
+			"cluster.x-k8s.io",
+			"Cluster",
+			fields{"controlPlaneRef": fields{"kind": "KubeadmControlPlane", "name": name}},
+		),
 	), err
 }
 
@@ -78,7 +87,9 @@ func Seed(ctx context.Context, plane *testplane.Plane, namespace string, count i
 		for _, content := range objects {
 			object := &unstructured.Unstructured{Object: content}
 			resource := object.GroupVersionKind().GroupVersion().WithResource(plural(object.GetKind()))
-			if _, err := plane.Dynamic.Resource(resource).Namespace(namespace).Create(ctx, object, metav1.CreateOptions{}); err != nil {
+			if _, err := plane.Dynamic.Resource(resource).
+				Namespace(namespace).
+				Create(ctx, object, metav1.CreateOptions{}); err != nil {
 				return err
 			}
 		}

@@ -40,7 +40,17 @@ func Install(ctx context.Context, plane *testplane.Plane) error {
 			fmt.Fprintf(&definitions, definition, plural(kind), group, kind)
 		}
 	}
-	command := exec.CommandContext(ctx, plane.Kubectl(), "create", "--kubeconfig", plane.Kubeconfig, "--cache-dir", plane.Dir+"/cache", "-f", "-")
+	command := exec.CommandContext(
+		ctx,
+		plane.Kubectl(),
+		"create",
+		"--kubeconfig",
+		plane.Kubeconfig,
+		"--cache-dir",
+		plane.Dir+"/cache",
+		"-f",
+		"-",
+	)
 	command.Stdin = strings.NewReader(definitions.String())
 	if out, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)

@@ -46,7 +46,8 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 		Fix: problem.Advice{Command: c.createCommand(s)}}
 	switch doubt := c.doubtAbsence(s); {
 	case doubt != "":
-		missing.ID, missing.Severity, missing.Message = finding.SecretUnseen, finding.Unverified, name.Name+" must exist, and was not checked: "+doubt
+		missing.ID, missing.Severity = finding.SecretUnseen, finding.Unverified
+		missing.Message = name.Name + " must exist, and was not checked: " + doubt
 	case s.role == kubeconfig:
 		c.Warnf(finding.SecretMissing, place, "%s is missing, so the controllers cannot reach the cluster", name.Name).
 			Fixf("the control plane's controller makes it again from the CA; if it does not, fix the other findings " +

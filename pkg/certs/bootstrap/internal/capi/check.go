@@ -20,6 +20,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // Options select the clusters that Manifests touch or, without any, live Clusters.
@@ -99,8 +100,8 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 		result.Checked = append(result.Checked, c.subject())
 	}
 	if len(clusters) == 0 {
-		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was "+
-			"checked").Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
+		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was checked").
+			Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
 	}
 	r.checkUnreadSecrets(secrets)
 	if err := r.checkEtcdFiles(); err != nil {
@@ -120,8 +121,8 @@ func (c *cluster) subject() string {
 // selected returns the named Clusters, those that the manifests touch, or else all.
 func (r *run) selected() ([]*cluster, error) {
 	if len(r.options.Manifests) == 0 {
-		live := slices.DeleteFunc(slices.Clone(r.clusters), func(c *cluster) bool {
-			return c.object == nil || len(r.options.Clusters) > 0 && !slices.Contains(r.options.Clusters, c.Name)
+		live := pick.Where(r.clusters, func(c *cluster) bool {
+			return c.object != nil && (len(r.options.Clusters) == 0 || slices.Contains(r.options.Clusters, c.Name))
 		})
 		for _, name := range r.options.Clusters {
 			if !slices.ContainsFunc(live, func(c *cluster) bool { return c.Name == name }) {
@@ -131,9 +132,8 @@ func (r *run) selected() ([]*cluster, error) {
 		}
 		return live, nil
 	}
-	owners, named := map[types.NamespacedName]bool{}, slices.ContainsFunc(r.clusters, func(c *cluster) bool {
-		return c.Name == r.options.ClusterName
-	})
+	owners := map[types.NamespacedName]bool{}
+	named := slices.ContainsFunc(r.clusters, func(c *cluster) bool { return c.Name == r.options.ClusterName })
 	for name := range r.secrets {
 		for _, owner := range prefixes(name) {
 			owners[owner] = true
@@ -142,9 +142,9 @@ func (r *run) selected() ([]*cluster, error) {
 			}
 		}
 	}
-	touched := slices.DeleteFunc(slices.Clone(r.clusters), func(c *cluster) bool {
-		return !c.object.isInput() && !c.class.isInput() && !slices.ContainsFunc(c.configs, (*object).isInput) &&
-			!owners[c.NamespacedName]
+	touched := pick.Where(r.clusters, func(c *cluster) bool {
+		return c.object.isInput() || c.class.isInput() || slices.ContainsFunc(c.configs, (*object).isInput) ||
+			owners[c.NamespacedName]
 	})
 	switch {
 	case len(touched) > 0:

@@ -124,11 +124,9 @@ func (c *clusterCheck) check() {
 		// Bootstrap data is written once, and the kubeconfig is no part of it.
 		inData := f.Object != ref{kindSecret, c.Namespace, c.secretName(suffixKubeconfig).Name}.String()
 		if f.Severity == finding.Error && f.File == "" && inData && c.unstarted != nil && !c.initialized() {
-			remake := problem.Kubectl(append([]string{"delete", "machine", "-n", c.Namespace, "--wait=false"},
-				c.unstarted...)...)
-			f.Then = problem.Advise("once the cluster has the fix, replace the machines that got the old bootstrap "+
-				"data",
-				remake.And(f.Then.Command))
+			words := append([]string{"delete", "machine", "-n", c.Namespace, "--wait=false"}, c.unstarted...)
+			f.Then.Text = "once the cluster has the fix, replace the machines that got the old bootstrap data"
+			f.Then.Command = problem.Kubectl(words...).And(f.Then.Command)
 		}
 	}
 }

@@ -39,8 +39,7 @@ func (c *clusterCheck) offer(s slot, inFiles slotMaterial, f finding.Finding) {
 		switch {
 		case file != nil:
 			missing.usesEtcdFiles = true
-			held[key] = canonical(key,
-				&keycheck.Item{Place: finding.Place{Object: file.Name, File: file.Name}, Name: flag, Data: file.Data})
+			held[key] = canonical(key, &keycheck.Item{Place: finding.InFile(file.Name), Name: flag, Data: file.Data})
 		case inFiles[key] != nil && inFiles[key].Unknown == "":
 			held[key] = canonical(key, inFiles[key])
 		case flag != "":
@@ -129,7 +128,7 @@ func (r *run) checkEtcdFiles() error {
 	}
 	for _, file := range []*manifest.File{r.options.EtcdCACert, r.options.EtcdCert, r.options.EtcdKey} {
 		if file != nil && len(users) == 0 {
-			r.Infof(finding.SecretNotEmitted, finding.Place{Object: file.Name, File: file.Name},
+			r.Infof(finding.SecretNotEmitted, finding.InFile(file.Name),
 				"it was not used: the --etcd-* files only stand in for a missing Secret")
 		}
 	}

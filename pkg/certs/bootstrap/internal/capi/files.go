@@ -96,12 +96,11 @@ func (c *clusterCheck) content(config *object, file manifest.Value) *keycheck.It
 	c.exclusive(config, file, "content", item.Name)
 	if size := utf8.RuneCount(item.Data); size > longestInlineContent && config.isInput() &&
 		kinds[config.kind].provider == kubeadmProvider && !strings.Contains(config.Text("apiVersion"), "/v1alpha") {
-		c.Errorf(finding.FileTooLarge, item.Place,
-			"%s has %d characters of content, and Cluster API takes %d", item.Name, size, longestInlineContent).
+		c.Faultf(finding.FileTooLarge, item, "has %d characters of content, and Cluster API takes %d", size, longestInlineContent).
 			Fixf("move the content to a Secret, and name that in contentFrom")
 	}
 	if config.config.Text("format") == "ignition" && strings.Contains(file.Text("encoding"), "gzip") {
-		c.Errorf(finding.FileEncoding, item.Place, "%s has encoding %s, which Ignition does not take", item.Name,
+		c.Faultf(finding.FileEncoding, item, "has encoding %s, which Ignition does not take",
 			file.Text("encoding")).Fixf("use base64, or no encoding")
 	}
 	if from := file.Get("contentFrom"); !from.IsEmpty() {
@@ -134,15 +133,14 @@ func (c *clusterCheck) decode(checker keycheck.Checker, item *keycheck.Item, fil
 	encoding := file.Text("encoding")
 	decoded, err := decodeFile(encoding, item.Data)
 	if err != nil {
-		c.Errorf(finding.FileEncoding, item.Place, "%s has encoding %q, but %v", item.Name, encoding, err).
+		c.Faultf(finding.FileEncoding, item, "has encoding %q, but %v", encoding, err).
 			Fixf("remove encoding if the content is plain text, which a Secret's value is once decoded; otherwise " +
 				"use base64, gzip or gzip+base64, to match it")
 		return false
 	}
 	item.Data = decoded
 	if _, err := material.Blocks(decoded); wantPEM && encoding == "" && material.SlipOf(err) == material.Base64 {
-		checker.Errorf(finding.FileEncoding, item.Place,
-			"%s is base64 but has no encoding, so the node gets the base64 text", item.Name).
+		checker.Faultf(finding.FileEncoding, item, "is base64 but has no encoding, so the node gets the base64 text").
 			Fixf("add to the entry: encoding: base64")
 		item.Data, _ = decodeFile("base64", decoded)
 	}
@@ -183,8 +181,7 @@ func (c *clusterCheck) checkPasted(item *keycheck.Item, fix string) {
 	if !utf8.Valid(item.Data) {
 		why = "it is not UTF-8 text"
 	}
-	c.Errorf(finding.BootstrapData, item.Place,
-		"%s makes the bootstrap data invalid YAML, so no machine boots: %s", item.Name, why).
+	c.Faultf(finding.BootstrapData, item, "makes the bootstrap data invalid YAML, so no machine boots: %s", why).
 		Fixf("%s", fix)
 }
 
@@ -287,16 +284,13 @@ func (c *clusterCheck) checkOtherFiles(config *object) {
 
 // isAStranger reports whether the key's folder has leaf certificates without a key, and it fits none of them.
 func isAStranger(item *keycheck.Item, files map[string]*keycheck.Item, paired map[string]bool) (stranger bool) {
-	key, err := material.ParsePrivateKey(item.Data)
-	if err != nil {
+	key := item.Signer()
+	if key == nil {
 		return false
 	}
 	for name, other := range files {
-		if paired[name] || path.Dir(name) != path.Dir(item.Name) {
-			continue
-		}
-		chain, _ := material.ParseCertificates(other.Data) // Other files have no chain.
-		if len(chain) == 0 {
+		chain := other.Chain()
+		if chain == nil || paired[name] || path.Dir(name) != path.Dir(item.Name) {
 			continue
 		}
 		if material.Matches(key, chain[0]) {
@@ -340,11 +334,8 @@ func (c *clusterCheck) checkPairInFiles(config *object, certificate, key *keyche
 	}
 	checker := c.strictness(certificate.Name)
 	var chain keycheck.Certificates
-	for _, f := range c.Record(func() { chain = checker.Pair(certificate, key) }) {
-		if f.ID == finding.KeyMismatch {
-			f.Severity = finding.Error // Nothing can use such a pair.
-		}
-	}
+	// Whatever reads the files, it cannot use a pair that does not match.
+	finding.Escalate(finding.KeyMismatch, c.Record(func() { chain = checker.Pair(certificate, key) }))
 	if chain == nil {
 		return
 	}

@@ -78,10 +78,12 @@ func groupOf(document manifest.Value) string {
 }
 
 func (inv *inventory) add(document manifest.Value, file, defaultNamespace string) {
-	o := &object{Value: document, file: file, ref: ref{
-		document.Text("kind"), namespaceOr(document.Text("metadata", "namespace"),
-			defaultNamespace), document.Text("metadata", "name"),
-	}}
+	namespace := namespaceOr(document.Text("metadata", "namespace"), defaultNamespace)
+	o := &object{
+		Value: document,
+		file:  file,
+		ref:   ref{document.Text("kind"), namespace, document.Text("metadata", "name")},
+	}
 	group := groupOf(document)
 	switch info, known := kinds[o.kind]; {
 	case o.kind == kindSecret && (group == "v1" || group == ""):
@@ -234,6 +236,5 @@ var kinds = map[string]kindInfo{
 
 // fragmentPaths are where a document without a kind, cut from a control plane, may have its config.
 var fragmentPaths = [][]string{
-	{"spec", "template", "spec", "kubeadmConfigSpec"}, {"spec",
-		"kubeadmConfigSpec"}, {"kubeadmConfigSpec"}, inTemplate, inSpec, {},
+	kinds[kindKCP+"Template"].config, kinds[kindKCP].config, {"kubeadmConfigSpec"}, inTemplate, inSpec, {},
 }

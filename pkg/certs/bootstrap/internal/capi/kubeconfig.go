@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
@@ -23,8 +24,8 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 	case k3s, rke2:
 		serverCA, clientCA = c.issuers[suffixCA], c.issuers[suffixClientCA]
 	}
-	refuse := func(field,
-		file string) *keycheck.Item { //nolint:unparam // Other callers of Kubeconfig can open the file.
+	//nolint:unparam // Other callers of Kubeconfig can open the file.
+	refuse := func(field, file string) *keycheck.Item {
 		c.Errorf(finding.KubeconfigInvalid, item.Place,
 			"%s in %s names the local file %s, which the controllers do not have", field, item.Name, file).
 			Fixf("embed the files").Run(keycheck.Flatten)
@@ -33,11 +34,9 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 	var config *keycheck.Kubeconfig
 	findings := c.Record(func() { config = c.Kubeconfig(item, serverCA, clientCA, refuse) })
 	found := c.secrets[c.secretName(suffixKubeconfig)]
-	if c.initialized() && config != nil && config.Trusted != nil &&
-		slices.ContainsFunc(findings, keycheck.IsOfAnotherCA) {
-		for _, f := range slices.DeleteFunc(findings, func(f *finding.Finding) bool {
-			return !keycheck.IsOfAnotherCA(f)
-		}) {
+	foreign := pick.Where(findings, keycheck.IsOfAnotherCA)
+	if c.initialized() && foreign != nil && config.Trusted != nil {
+		for _, f := range foreign {
 			f.Fixf("%s", c.fixForAnotherCA(found))
 		}
 		return
@@ -60,11 +59,10 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 		return
 	}
 	remake := problem.Kubectl("delete", "secret", found.Name, "-n", found.Namespace)
-	for _, f := range findings {
-		if keycheck.IsOfAnotherCA(f) && found.source == nil {
-			f.Fixf("if this kubeconfig reaches a running cluster, keep it, and restore %s. Only if the cluster has "+
-				"never run, "+
-				"have a new one generated", serverCA.Name).Run(remake)
+	for _, f := range foreign {
+		if found.source == nil {
+			f.Fixf("if this kubeconfig reaches a running cluster, keep it, and restore %s. "+
+				"Only if the cluster has never run, have a new one generated", serverCA.Name).Run(remake)
 		}
 	}
 	f := c.checkRenewal(config, found)
@@ -74,7 +72,7 @@ func (c *clusterCheck) checkKubeconfig(item *keycheck.Item) {
 	f.Fixf("create it again as type Opaque, and renew it yourself")
 	// Deleting it is safe only where Cluster API can make the next one from the same CA.
 	hasSigner := serverCA.Certificates != nil && c.held[suffixCA][keyKey] != nil
-	if hasSigner && found.source == nil && !slices.ContainsFunc(findings, keycheck.IsOfAnotherCA) {
+	if hasSigner && found.source == nil && foreign == nil {
 		f.Fixf("to keep it, create it again as type Opaque. Otherwise save a copy, and have a new one generated").
 			Run(remake)
 	}
@@ -119,6 +117,5 @@ func (c *cluster) fixForAnotherCA(kubeconfig *secret) string {
 		return "leave this Secret out of the input: it would overwrite the running cluster's kubeconfig"
 	}
 	return "keep this kubeconfig: it may be the last credential that works. If it still reaches the cluster, the CA " +
-		"was replaced, so restore " +
-		c.secretName(suffixCA).Name + " from a backup or a control-plane node"
+		"was replaced, so restore " + c.secretName(suffixCA).Name + " from a backup or a control-plane node"
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // Shorter suffixes, such as ca and sa, are all a typo away from each other.
@@ -54,7 +55,7 @@ func (c *clusterCheck) checkNearMisses(s slot) {
 		own = slices.Concat(own,
 			c.lookalikes.byOwner[types.NamespacedName{Namespace: c.Namespace, Name: c.controlPlane.name}])
 	}
-	resembling := slices.DeleteFunc(slices.Clone(own), func(found *secret) bool { return !c.resembles(s, found) })
+	resembling := pick.Where(own, func(found *secret) bool { return c.resembles(s, found) })
 	for _, found := range append(resembling, c.lookalikes.byName[want.Name]...) {
 		found.read = true
 		c.Warnf(finding.SecretNearMiss, found.place,

@@ -49,6 +49,12 @@ func (r *resolver) patched(use templateUse) *object {
 	return &result
 }
 
+// programFields are the parts of a config that give the static Pods their flags and mounts.
+var programFields = []string{
+	"/clusterConfiguration/apiServer", "/clusterConfiguration/controllerManager", "/clusterConfiguration/scheduler",
+	"/initConfiguration/patches",
+}
+
 func (use templateUse) apply(template *object, patch manifest.Value, enabled bool) (reach patchReach) {
 	root := "/" + strings.Join(kinds[template.kind].config, "/")
 	external := root + "/clusterConfiguration/etcd/external"
@@ -71,10 +77,9 @@ func (use templateUse) apply(template *object, patch manifest.Value, enabled boo
 			}
 			reach.etcdMode = reach.etcdMode || contains(pointer, external)
 			reach.etcdDetails = reach.etcdDetails || overlaps(pointer, external)
-			reach.programs = reach.programs || slices.ContainsFunc([]string{"apiServer", "controllerManager",
-				"scheduler"}, func(component string) bool {
-				return overlaps(pointer, root+"/clusterConfiguration/"+component)
-			}) || overlaps(pointer, root+"/initConfiguration/patches")
+			for _, field := range programFields {
+				reach.programs = reach.programs || overlaps(pointer, root+field)
+			}
 			reach.files = reach.files || overlaps(pointer, root+"/files") || overlaps(pointer, root+"/users")
 		}
 	}

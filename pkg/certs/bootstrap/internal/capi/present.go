@@ -1,7 +1,6 @@
 package capi
 
 import (
-	"crypto"
 	"crypto/x509"
 	"fmt"
 	"maps"
@@ -14,7 +13,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
 // slotMaterial is the material for a slot, by Secret key.
@@ -143,7 +141,7 @@ func (c *clusterCheck) checkMaterial(s slot, held slotMaterial) (certificates ke
 
 func (c *clusterCheck) checkNotEmpty(item *keycheck.Item) {
 	if c.Known(item) && len(item.Data) == 0 {
-		c.Errorf(finding.Empty, item.Place, "%s is empty, so no machine can join", item.Name).Fixf("give it a value")
+		c.Faultf(finding.Empty, item, "is empty, so no machine can join").Fixf("give it a value")
 	}
 }
 
@@ -216,7 +214,8 @@ func (c *clusterCheck) checkOverrides(s slot, found *secret, inFiles slotMateria
 		).
 			Fixf("remove the entry from files; Cluster API writes that path from the Secret")
 		// The controllers log in to the API server and to etcd by these CAs, but never use the front proxy's.
-		if key != certKey || s.role != signingCA || s.suffix == suffixProxy || !isAnotherCA(file, stored) {
+		if key != certKey || s.role != signingCA || s.suffix == suffixProxy ||
+			!lacksCAOf(file.Chain(), stored.Chain()) {
 			continue
 		}
 		f.Severity = finding.Error
@@ -231,18 +230,16 @@ func (c *clusterCheck) checkOverrides(s slot, found *secret, inFiles slotMateria
 	}
 }
 
-func isAnotherCA(file, stored *keycheck.Item) bool {
-	onNode, _ := material.ParseCertificates(file.Data) // The faults of both are reported elsewhere.
-	inSecret, _ := material.ParseCertificates(stored.Data)
-	return onNode != nil && inSecret != nil && !keycheck.Certificates(onNode).HasKeyOf(inSecret[0])
+// lacksCAOf is false where either cannot be read, which has a finding of its own.
+func lacksCAOf(bundle, other keycheck.Certificates) bool {
+	return bundle != nil && other != nil && !bundle.HasKeyOf(other[0])
 }
 
 func (c *clusterCheck) checkReplacement(found *secret, certificates keycheck.Certificates) {
-	if found.replaces == nil || found.replaces.data[certKey] == nil || !c.initialized() {
+	if found.replaces == nil || !c.initialized() {
 		return
 	}
-	if live, err := material.ParseCertificates(found.replaces.data[certKey].Data); err == nil &&
-		!certificates.HasKeyOf(live[0]) {
+	if live := found.replaces.data[certKey].Chain(); lacksCAOf(certificates, live) {
 		c.Errorf(
 			finding.CAReplacement,
 			found.place,
@@ -268,12 +265,6 @@ func (c *clusterCheck) checkSignerReplacement(found *secret) {
 
 // rejectsTokensOf is false where the material cannot be read, which has a finding of its own.
 func rejectsTokensOf(verifier, signer *secret) bool {
-	if verifier.data[certKey] == nil || signer.data[keyKey] == nil {
-		return false
-	}
-	trusted, _ := material.ParsePublicKeys(verifier.data[certKey].Data)
-	key, _ := material.ParsePrivateKey(signer.data[keyKey].Data)
-	return trusted != nil && key != nil && !slices.ContainsFunc(trusted, func(k crypto.PublicKey) bool {
-		return material.SameKey(k, key.Public())
-	})
+	trusted, key := verifier.data[certKey].PublicKeys(), signer.data[keyKey].Signer()
+	return trusted != nil && key != nil && !keycheck.HasKey(trusted, key.Public())
 }

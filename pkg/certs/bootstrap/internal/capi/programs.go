@@ -152,11 +152,8 @@ func (c *clusterCheck) checkNodeKubeconfig(item *keycheck.Item) {
 		return nil
 	}
 	var config *keycheck.Kubeconfig
-	for _, f := range c.Record(func() { config = c.Kubeconfig(item, ca, ca, open) }) {
-		if f.ID == finding.KubeconfigCA {
-			f.Severity = finding.Error // kubeadm refuses it.
-		}
-	}
+	// kubeadm refuses one that trusts another CA.
+	finding.Escalate(finding.KubeconfigCA, c.Record(func() { config = c.Kubeconfig(item, ca, ca, open) }))
 	if config != nil && ca.Certificates == nil {
 		c.needsOwnCA(finding.KubeconfigCA, item.Place, item.Name, suffixCA)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kubectl-secrets/kubectl-secrets/internal/encryptionconfig"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
@@ -76,6 +75,9 @@ func (c *clusterCheck) checkRegistryLogin(s *secret) {
 	}
 }
 
+const wrappedKey = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
+"resources": [{"resources": ["secrets"], "providers": [{%q: {"keys": [{"name": "key", "secret": %q}]}}]}]}`
+
 // checkEncryptionKey validates the config that the provider wraps the key's bytes in.
 func (c *clusterCheck) checkEncryptionKey(s *secret, provider string) {
 	key := c.demandKey(s, "encryptionKey")
@@ -86,14 +88,9 @@ func (c *clusterCheck) checkEncryptionKey(s *secret, provider string) {
 		provider = "aescbc"
 	}
 	wrapped := *key
-	wrapped.Data = fmt.Appendf(nil,
-		"{\"apiVersion\": \"apiserver.config.k8s.io/v1\", \"kind\": %q, \"resources\": [{\"resources\": "+
-			"[\"secrets\"], "+
-			"\"providers\": [{%q: {\"keys\": [{\"name\": \"key\", \"secret\": %q}]}}]}]}", encryptionconfig.Kind, provider, base64.StdEncoding.EncodeToString(key.Data))
-	for _, f := range c.Record(func() { c.EncryptionConfig(&wrapped) }) {
-		if f.ID == finding.EncryptionConfig {
-			f.Fixf("store the key's own bytes, not base64 of them; this makes one for a new cluster").
-				Run(problem.Shell("head", "-c", "32", "/dev/urandom").To("encryptionKey"))
-		}
+	wrapped.Data = fmt.Appendf(nil, wrappedKey, provider, base64.StdEncoding.EncodeToString(key.Data))
+	for _, f := range finding.Escalate(finding.EncryptionConfig, c.Record(func() { c.EncryptionConfig(&wrapped) })) {
+		f.Fixf("store the key's own bytes, not base64 of them; this makes one for a new cluster").
+			Run(problem.Shell("head", "-c", "32", "/dev/urandom").To("encryptionKey"))
 	}
 }

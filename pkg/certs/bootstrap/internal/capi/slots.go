@@ -101,8 +101,8 @@ func (c *cluster) slots(mode etcdMode) []slot {
 	case rke2:
 		return []slot{
 			onNode("rke2", suffixCA, generated, "server-ca"), onNode("rke2", suffixClientCA, generated, "client-ca"),
-			onNode("rke2", suffixEtcd, optional, "etcd/server-ca"), onNode("rke2", "peer-etcd", optional,
-				"etcd/peer-ca"), joinToken, config,
+			onNode("rke2", suffixEtcd, optional, "etcd/server-ca"),
+			onNode("rke2", "peer-etcd", optional, "etcd/peer-ca"), joinToken, config,
 		}
 	}
 	config.origin = optional

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // Severity says whether a finding fails the check.
@@ -28,6 +29,9 @@ type Place struct {
 	File   string `json:"file,omitempty"`
 	Line   int    `json:"line,omitempty"`
 }
+
+// InFile returns the place of a whole file.
+func InFile(file string) Place { return Place{Object: file, File: file} }
 
 // Finding is one thing that is wrong, unknown or worth knowing. It never holds key material.
 type Finding struct {
@@ -98,6 +102,15 @@ func (l *List) Again(first []*Finding, check func()) {
 		})
 	})
 	l.findings = append(l.findings[:before], fresh...)
+}
+
+// Escalate makes errors of the findings of one kind, and returns those.
+func Escalate(id ID, findings []*Finding) []*Finding {
+	ofKind := pick.Where(findings, func(f *Finding) bool { return f.ID == id })
+	for _, f := range ofKind {
+		f.Severity = Error
+	}
+	return ofKind
 }
 
 // HasError reports whether one of the findings is an error.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
@@ -68,7 +69,7 @@ func (c Checker) Trust(item *Item) Certificates {
 	if certificates == nil {
 		return nil
 	}
-	signers := slices.DeleteFunc(slices.Clone(certificates), func(c *x509.Certificate) bool { return !maySign(c) })
+	signers := pick.Where(certificates, maySign)
 	if len(signers) == 0 {
 		c.notCA(item, certificates[0])
 		return nil
@@ -86,8 +87,7 @@ func maySign(c *x509.Certificate) bool {
 }
 
 func (c Checker) notCA(item *Item, certificate *x509.Certificate) {
-	c.Errorf(finding.NotCA, item.Place,
-		"%s (%s) is not a CA that may sign certificates", item.Name, Describe(certificate)).
+	c.Faultf(finding.NotCA, item, "(%s) is not a CA that may sign certificates", Describe(certificate)).
 		Fixf("use the CA's own certificate, first in the file: it has basicConstraints CA:TRUE and the keyCertSign " +
 			"usage")
 }
@@ -134,7 +134,7 @@ func (c Checker) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x
 	c.dates(item, chain, leaf)
 	for _, usage := range usages {
 		if !Allows(leaf, usage) {
-			c.Errorf(finding.WrongUsage, item.Place, "%s (%s) lacks the %s usage", item.Name, Describe(leaf),
+			c.Faultf(finding.WrongUsage, item, "(%s) lacks the %s usage", Describe(leaf),
 				usageNames[usage]).
 				Fixf("issue it again with extendedKeyUsage %s", usageNames[usage])
 		}
@@ -145,11 +145,10 @@ func (c Checker) Leaf(item *Item, chain Certificates, issuer Issuer, usages ...x
 	switch err := chain.Verify(issuer.Certificates); {
 	case err == nil:
 	case isSignedWithSHA1(leaf, slices.Concat(chain[1:], issuer.Certificates)):
-		c.Errorf(finding.KeyWeak, item.Place,
-			"%s (%s) is signed with SHA-1, which Kubernetes refuses", item.Name, Describe(leaf)).
+		c.Faultf(finding.KeyWeak, item, "(%s) is signed with SHA-1, which Kubernetes refuses", Describe(leaf)).
 			Fixf("issue it again from the same CA, with SHA-256")
 	default:
-		c.Errorf(finding.WrongIssuer, item.Place, "%s (issuer %s) does not chain to %s (%s): %s", item.Name,
+		c.Faultf(finding.WrongIssuer, item, "(issuer %s) does not chain to %s (%s): %s",
 			leaf.Issuer, issuer.Name, Describe(issuer.Certificates[0]), whyNoChain(err)).
 			Fixf("issue it from that CA, or supply the CA that did; any intermediates go after the leaf")
 	}
@@ -219,10 +218,10 @@ func (c Checker) Dates(item *Item, certificate *x509.Certificate) {
 	from, until := certificate.NotBefore.UTC().Format(time.RFC3339), certificate.NotAfter.UTC().Format(time.RFC3339)
 	switch material.ValidityAt(certificate, c.Now, c.Margin) {
 	case material.Expired:
-		c.Errorf(finding.Expired, item.Place, "%s (%s) expired at %s", item.Name, Describe(certificate), until).
+		c.Faultf(finding.Expired, item, "(%s) expired at %s", Describe(certificate), until).
 			Fixf("renew it, and put the new certificate there")
 	case material.NotYetValid:
-		c.Errorf(finding.NotYetValid, item.Place, "%s (%s) is not valid until %s", item.Name, Describe(certificate),
+		c.Faultf(finding.NotYetValid, item, "(%s) is not valid until %s", Describe(certificate),
 			from).
 			Fixf("correct the clock of the machine that issued it, and issue it again; or wait")
 	case material.Expiring:

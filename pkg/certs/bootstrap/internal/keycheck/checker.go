@@ -3,7 +3,9 @@
 package keycheck
 
 import (
+	"crypto"
 	"encoding/pem"
+	"fmt"
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
@@ -23,6 +25,21 @@ type Item struct {
 	Redacted bool
 	// Unseen is set for a file that exists and could not be read, which has been reported.
 	Unseen bool
+}
+
+// Chain, Signer and PublicKeys are for an item whose faults are reported elsewhere.
+// Each returns nil for one that is nil or does not parse.
+func (item *Item) Chain() Certificates            { return quietly(item, material.ParseCertificates) }
+func (item *Item) Signer() crypto.Signer          { return quietly(item, material.ParsePrivateKey) }
+func (item *Item) PublicKeys() []crypto.PublicKey { return quietly(item, material.ParsePublicKeys) }
+
+func quietly[Parsed any](item *Item, parse func([]byte) (Parsed, error)) (none Parsed) {
+	if item != nil {
+		if parsed, err := parse(item.Data); err == nil {
+			return parsed
+		}
+	}
+	return none
 }
 
 // WithheldKey stands for a private key that stayed on its node.
@@ -49,6 +66,11 @@ func (c Checker) Errorf(id finding.ID, place finding.Place, format string, args 
 		return c.Warnf(id, place, format, args...)
 	}
 	return c.Addf(finding.Error, id, place, format, args...)
+}
+
+// Faultf reports an error in an item. The message goes on from the item's name.
+func (c Checker) Faultf(id finding.ID, item *Item, format string, args ...any) *finding.Finding {
+	return c.Errorf(id, item.Place, "%s %s", item.Name, fmt.Sprintf(format, args...))
 }
 
 // Warnf reports a warning.
@@ -82,9 +104,8 @@ func (c Checker) Uncheckedf(place finding.Place, format string, args ...any) *fi
 
 // Unreadable reports a file that does not parse, so that the others are still checked.
 func (c Checker) Unreadable(file string, err error) *finding.Finding {
-	f := c.Errorf(finding.InputUnreadable, finding.Place{Object: file, File: file}, "nothing in it was checked: %v",
-		err)
-	f.Fixf("correct the file; if it is a template, check what it renders to instead")
+	f := c.Errorf(finding.InputUnreadable, finding.InFile(file), "nothing in it was checked: %v", err).
+		Fixf("correct the file; if it is a template, check what it renders to instead")
 	if advice := problem.AdviceOf(err); len(advice) > 0 {
 		f.Fix = advice[0]
 	}
@@ -115,7 +136,7 @@ func read[Parsed any](c Checker, item *Item, parse func([]byte) (Parsed, error))
 	parsed, err := parse(item.Data)
 	if err != nil {
 		slip := slips[material.SlipOf(err)]
-		c.Errorf(slip.id, item.Place, "%s %v", item.Name, err).Fix = slip.fix
+		c.Faultf(slip.id, item, "%v", err).Fix = slip.fix
 	}
 	return parsed
 }
@@ -139,9 +160,8 @@ func (c Checker) tidy(item *Item) bool {
 	if len(item.strictBlocks()) >= len(all) {
 		return true
 	}
-	c.Errorf(finding.PEMForm, item.Place,
-		"%s has a PEM block that Kubernetes will not see, because of a byte-order mark, UTF-16, indentation or a "+
-			"missing line break", item.Name).
+	c.Faultf(finding.PEMForm, item, "has a PEM block that Kubernetes will not see, because of a byte-order mark, UTF-16, indentation or a "+
+		"missing line break").
 		Fixf("save it as plain ASCII, with each -----BEGIN and -----END marker at the start of a line of its own")
 	return false
 }

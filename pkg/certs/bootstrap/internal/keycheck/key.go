@@ -42,15 +42,14 @@ func (c Checker) Pair(item, key *Item, consumers ...Consumer) Certificates {
 	certificates, signer := c.Certificates(item), c.Key(key, consumers...)
 	if blocks := item.strictBlocks(); certificates != nil && slices.Contains(consumers, ClusterAPI) &&
 		len(blocks) > 0 && !material.IsCertificate(blocks[0]) {
-		c.Errorf(finding.PEMForm, item.Place,
-			"%s has another PEM block before the certificate; %s reads only the first", item.Name, ClusterAPI).
+		c.Faultf(finding.PEMForm, item, "has another PEM block before the certificate; %s reads only the first", ClusterAPI).
 			Fixf("keep only the certificate in it").
 			Run(problem.Shell("openssl", "x509", "-in", "OLD.crt", "-out", "NEW.crt"))
 	}
 	if certificates == nil || signer == nil || material.Matches(signer, certificates[0]) {
 		return certificates
 	}
-	f := c.Errorf(finding.KeyMismatch, key.Place, "%s (%s) is not the key of %s (%s)", key.Name,
+	f := c.Faultf(finding.KeyMismatch, key, "(%s) is not the key of %s (%s)",
 		material.DescribeKey(signer.Public()), item.Name, Describe(certificates[0]))
 	f.Fixf("use the key that the certificate was issued for")
 	for i, certificate := range certificates {
@@ -67,19 +66,23 @@ func (c Checker) ServiceAccount(public, key *Item) {
 	if publicKeys == nil || !c.tidy(public) || signer == nil {
 		return
 	}
-	if !slices.ContainsFunc(publicKeys, func(k crypto.PublicKey) bool { return material.SameKey(k, signer.Public()) }) {
-		c.Errorf(finding.KeyMismatch, public.Place,
-			"%s is not the public key of %s, so every service account token would be rejected", public.Name, key.Name).
+	if !HasKey(publicKeys, signer.Public()) {
+		c.Faultf(finding.KeyMismatch, public, "is not the public key of %s, so every service account token would be rejected", key.Name).
 			Fixf("derive it from the key").
 			Run(problem.Shell("openssl", "pkey", "-in", "sa.key", "-pubout", "-out", "sa.pub"))
 	}
+}
+
+// HasKey reports whether key is one of keys.
+func HasKey(keys []crypto.PublicKey, key crypto.PublicKey) bool {
+	return slices.ContainsFunc(keys, func(k crypto.PublicKey) bool { return material.SameKey(k, key) })
 }
 
 // Key checks that a private key parses and that the consumers take it.
 func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 	if item != nil && item.Redacted && !item.Unseen {
 		if !bytes.Contains(item.Data, []byte(WithheldKey)) {
-			c.Errorf(finding.Unparsable, item.Place, "%s holds no private key", item.Name).
+			c.Faultf(finding.Unparsable, item, "holds no private key").
 				Fixf("put the right PEM file there")
 		}
 		return nil
@@ -95,7 +98,7 @@ func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 		if public.N.BitLen() >= leastRSABits {
 			c = c.Lenient()
 		}
-		c.Errorf(finding.KeyWeak, item.Place, "%s is only %s", item.Name, material.DescribeKey(public)).
+		c.Faultf(finding.KeyWeak, item, "is only %s", material.DescribeKey(public)).
 			Fixf("use RSA of %d bits or more, or ECDSA", soundRSABits)
 	}
 	return key
@@ -104,19 +107,16 @@ func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 	if consumer == ClusterAPI {
 		if !material.IsPrivateKey(item.strictBlocks()[0]) {
-			c.Errorf(
-				finding.PEMForm,
-				item.Place,
-				"%s has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first",
-				item.Name,
+			c.Faultf(finding.PEMForm, item, "has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first",
 				consumer,
 			).
-				Fixf("write the key alone, under its true label").Run(rewriteKey)
+				Fixf("write the key alone, under its true label").
+				Run(rewriteKey)
 		}
 		return
 	}
 	if _, ok := key.(ed25519.PrivateKey); ok {
-		c.Errorf(finding.KeyType, item.Place, "%s is an Ed25519 key; %s takes only RSA and ECDSA", item.Name, consumer).
+		c.Faultf(finding.KeyType, item, "is an Ed25519 key; %s takes only RSA and ECDSA", consumer).
 			Fixf("make a new pair with an RSA or ECDSA key")
 	} else if _, err := keyutil.ParsePrivateKeyPEM(item.Data); err != nil {
 		c.Errorf(
@@ -137,7 +137,7 @@ func (c Checker) EncryptionConfig(item *Item) *apiserver.EncryptionConfiguration
 	}
 	config, err := encryptionconfig.Decode(item.Data)
 	if err != nil {
-		c.Errorf(finding.EncryptionConfig, item.Place, "%s is not a valid EncryptionConfiguration: %v", item.Name, err).
+		c.Faultf(finding.EncryptionConfig, item, "is not a valid EncryptionConfiguration: %v", err).
 			Fixf("correct it, and keep every key that Secrets were stored with; this makes a new key").
 			Run(problem.Shell("head", "-c", "32", "/dev/urandom").Pipe(problem.Shell("base64")))
 	}

@@ -2,7 +2,7 @@ package keycheck
 
 import (
 	"crypto/x509"
-	"fmt"
+
 	"maps"
 	"slices"
 
@@ -33,7 +33,7 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		return nil
 	}
 	invalid := func(format string, args ...any) {
-		c.Errorf(finding.KubeconfigInvalid, item.Place, "%s %s", item.Name, fmt.Sprintf(format, args...)).
+		c.Faultf(finding.KubeconfigInvalid, item, format, args...).
 			Fixf("put a whole kubeconfig there, as plain YAML").Run(Flatten)
 	}
 	config, err := clientcmd.Load(item.Data)
@@ -58,8 +58,8 @@ func (c Checker) Kubeconfig(item *Item, serverCA, clientCA Issuer, open Opener) 
 		}
 		return open(name, file)
 	}
-	k, user := &Kubeconfig{Config: config,
-		Cluster: config.Clusters[current.Cluster]}, config.AuthInfos[current.AuthInfo]
+	k := &Kubeconfig{Config: config, Cluster: config.Clusters[current.Cluster]}
+	user := config.AuthInfos[current.AuthInfo]
 	if k.Cluster.Server == "" {
 		invalid("names no server")
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
@@ -40,7 +41,7 @@ type keyset struct {
 
 // trusted returns the pairs whose certificates make the trust bundle.
 func (k *keyset) trusted() []*keypair {
-	return slices.DeleteFunc(slices.Clone(k.pairs), func(p *keypair) bool { return p.distrusted || p.cert == nil })
+	return pick.Where(k.pairs, func(p *keypair) bool { return !p.distrusted && p.cert != nil })
 }
 
 func (k *keyset) check(checker keycheck.Checker, name string) {
@@ -79,10 +80,10 @@ func (k *keyset) check(checker keycheck.Checker, name string) {
 		case !isCA(name):
 			checker.Leaf(p.cert, checker.Pair(p.cert, p.key, keycheck.Kops), keycheck.Issuer{})
 		case p == k.primary:
-			p.certificate = cmp.Or(checker.CA(p.cert, p.key, keycheck.Kops)...)
+			p.certificate = pick.First(checker.CA(p.cert, p.key, keycheck.Kops))
 			checkUsages(checker, p.cert, p.certificate)
 		default:
-			p.certificate = cmp.Or(checker.Lenient().CA(p.cert, p.key, keycheck.Kops)...)
+			p.certificate = pick.First(checker.Lenient().CA(p.cert, p.key, keycheck.Kops))
 		}
 	}
 	k.reportRotation(checker)
@@ -93,14 +94,14 @@ func (k *keyset) check(checker keycheck.Checker, name string) {
 func (p *keypair) loads(checker keycheck.Checker) bool {
 	parses := func(item *keycheck.Item, err error) bool {
 		if err != nil {
-			checker.Errorf(finding.KopsKeyset, item.Place,
-				"%s %v, so kOps cannot load any key of this keyset", item.Name, err).Fixf(fixRestore)
+			checker.Faultf(finding.KopsKeyset, item, "%v, so kOps cannot load any key of this keyset", err).
+				Fixf(fixRestore)
 		}
 		return err == nil
 	}
 	if p.cert != nil {
 		certificates, err := material.ParseCertificates(p.cert.Data)
-		p.certificate = cmp.Or(certificates...)
+		p.certificate = pick.First(certificates)
 		if !parses(p.cert, err) {
 			return false
 		}
@@ -152,7 +153,7 @@ func (s *store) readKeyset(name string) (*keyset, error) {
 	k := &keyset{store: s, name: name, place: finding.Place{Object: "Keyset " + name, File: file.Name}}
 	documents, err := manifest.Documents(*file)
 	k.unreadable = err
-	document := cmp.Or(documents...)
+	document := pick.First(documents)
 	if kind := document.Text("kind"); kind != "" && kind != "Keyset" {
 		k.damage = "its kind is not Keyset"
 	}

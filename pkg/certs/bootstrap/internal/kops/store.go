@@ -44,8 +44,7 @@ type store struct {
 func (s *store) name() string { return s.config.Text("metadata", "name") }
 
 func (s *store) place(elements ...string) finding.Place {
-	path := filepath.Join(s.dir, filepath.Join(elements...))
-	return finding.Place{Object: path, File: path}
+	return finding.InFile(filepath.Join(s.dir, filepath.Join(elements...)))
 }
 
 func (s *store) has(name string) bool {

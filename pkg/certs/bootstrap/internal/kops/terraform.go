@@ -11,6 +11,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 const (
@@ -55,7 +56,7 @@ func secretsOf(values manifest.Value) manifest.Value {
 	if blocks := values.Get("secrets"); blocks.Text() != "" {
 		return blocks
 	}
-	return cmp.Or(values.Items("secrets")...)
+	return pick.First(values.Items("secrets"))
 }
 
 // isCluster leaves out the data source, which has the same type.
@@ -105,17 +106,11 @@ func plannedResources(plan manifest.Value) (resources []resource) {
 			continue
 		}
 		change := entry.Get("change")
+		before, after := change.Get("before"), change.Get("after")
 		r := resource{
-			address: entry.Text("address"),
-			name: cmp.Or(change.Text("before", "name"),
-				change.Text("after", "name")),
-			actions: []string{},
-			before: secretsOf(
-				change.Get("before"),
-			),
-			after:   secretsOf(change.Get("after")),
-			unknown: secretsOf(change.Get("after_unknown")),
-			scope:   scopeOf(plan, entry),
+			address: entry.Text("address"), name: cmp.Or(before.Text("name"), after.Text("name")), actions: []string{},
+			before: secretsOf(before), after: secretsOf(after), unknown: secretsOf(change.Get("after_unknown")),
+			scope: scopeOf(plan, entry),
 		}
 		r.configured = r.scope.secretsBlock(entry.Text("name"))
 		r.undecided = i >= decided || change.Text("after_unknown") == "true" ||

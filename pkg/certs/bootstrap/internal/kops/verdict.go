@@ -11,6 +11,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
@@ -97,7 +98,7 @@ func (c comparison) checkPair(secrets manifest.Value, place finding.Place) *x509
 	item := func(attribute string) *keycheck.Item {
 		return &keycheck.Item{Place: place, Name: attribute, Data: []byte(secrets.Text(attribute))}
 	}
-	ca := cmp.Or(c.CA(item(certAttribute), item(keyAttribute), keycheck.Kops)...)
+	ca := pick.First(c.CA(item(certAttribute), item(keyAttribute), keycheck.Kops))
 	checkUsages(c.Checker, item(certAttribute), ca)
 	return ca
 }
@@ -224,11 +225,12 @@ func (c comparison) checkWrite(r resource, planned, inState *x509.Certificate, p
 func (c comparison) checkUnknownWrite(r resource, inState *x509.Certificate, place finding.Place) {
 	c.Unverifiedf(finding.ValueUnknown, place,
 		"the CA that the apply stores is not known until then, so it may replace the cluster's").Fixf(fixUnknown)
-	if text := r.after.Text(certAttribute); text == "" {
-		c.keepsRotation(place)
-	} else if planned := c.CA(&keycheck.Item{Place: place, Name: certAttribute,
-		Data: []byte(text)}, nil); planned != nil && !planned[0].Equal(inState) {
-		c.checkWrite(r, planned[0], inState, place)
+	var planned *x509.Certificate
+	if text := r.after.Text(certAttribute); text != "" {
+		planned = pick.First(c.CA(&keycheck.Item{Place: place, Name: certAttribute, Data: []byte(text)}, nil))
+	}
+	if planned != nil && !planned.Equal(inState) {
+		c.checkWrite(r, planned, inState, place)
 	} else {
 		c.keepsRotation(place)
 	}
@@ -288,7 +290,7 @@ func (s *scope) isNull(expression manifest.Value, within ...string) bool {
 	}
 	// A reference to var.a.b is followed by one to var.a.
 	references := expression.Items("references")
-	first := cmp.Or(references...).Text()
+	first := pick.First(references).Text()
 	variable, ok := strings.CutPrefix(first, "var.")
 	if !ok || strings.Contains(first, "[") || slices.ContainsFunc(references, func(r manifest.Value) bool {
 		return !strings.HasPrefix(first+".", r.Text()+".")

@@ -11,7 +11,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
 // address returns the node's own, or "". The config wins, since it is what the user edits when the address changes.
@@ -113,9 +112,6 @@ func (n *node) checkAddress() {
 
 // serves reports whether the API server's certificate is valid for the host.
 func (n *node) serves(host string) bool {
-	if !n.hasAny(apiServer.Name + ".crt") {
-		return false
-	}
-	chain, err := material.ParseCertificates(n.items[apiServer.Name+".crt"].Data)
-	return err == nil && chain[0].VerifyHostname(host) == nil
+	chain := n.items[apiServer.Name+".crt"].Chain()
+	return chain != nil && chain[0].VerifyHostname(host) == nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // Check reports on each node's PKI folder, and on what the nodes must share. There may be no
@@ -72,8 +72,8 @@ func configure(checker keycheck.Checker, nodes []*node, configs []config) {
 		if len(configs) == len(nodes) {
 			candidates = nodes[i : i+1]
 		}
-		if own := slices.IndexFunc(candidates,
-			func(n *node) bool { return n.isDescribedBy(c, len(candidates) == 1) }); own >= 0 {
+		own := slices.IndexFunc(candidates, func(n *node) bool { return n.isDescribedBy(c, len(candidates) == 1) })
+		if own >= 0 {
 			candidates[own].config = c
 		} else if c.node.Exists() {
 			checker.Uncheckedf(
@@ -125,18 +125,14 @@ func checkShared(checker keycheck.Checker, nodes []*node) {
 		}
 	}
 	compare(checker, nodes, "sa.key", func(n *node) []crypto.PublicKey {
-		if !n.hasAny("sa.key") || !n.hasAny("sa.pub") {
-			return nil
-		}
-		trusted, _ := material.ParsePublicKeys(n.items["sa.pub"].Data) // Its faults have been reported.
-		if n.items["sa.key"].Redacted {
+		key, trusted := n.items["sa.key"], n.items["sa.pub"].PublicKeys()
+		if key != nil && key.Redacted {
 			return trusted
 		}
-		key, err := material.ParsePrivateKey(n.items["sa.key"].Data)
-		if err != nil {
-			return nil
+		if signer := key.Signer(); signer != nil && n.hasAny("sa.pub") {
+			return append([]crypto.PublicKey{signer.Public()}, trusted...)
 		}
-		return append([]crypto.PublicKey{key.Public()}, trusted...)
+		return nil
 	})
 }
 
@@ -156,21 +152,15 @@ func compare(
 		if b.role == worker || name == "sa.key" && b.host != "" {
 			signers = keys[b]
 		}
-		return slices.ContainsFunc(signers, func(signer crypto.PublicKey) bool {
-			return slices.ContainsFunc(keys[a], func(key crypto.PublicKey) bool {
-				return material.SameKey(key, signer)
-			})
-		})
+		return slices.ContainsFunc(signers, func(key crypto.PublicKey) bool { return keycheck.HasKey(keys[a], key) })
 	}
-	leaders := slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool {
-		return n.role != controlPlane || keys[n] == nil
-	})
+	leaders := pick.Where(nodes, func(n *node) bool { return n.role == controlPlane && keys[n] != nil })
 	if len(leaders) == 0 {
 		leaders = nodes
 	}
 	for _, n := range leaders {
-		if agreeing := slices.DeleteFunc(slices.Clone(nodes),
-			func(other *node) bool { return !trusts(n, other) || !trusts(other, n) }); len(agreeing) > len(majority) {
+		agreeing := pick.Where(nodes, func(other *node) bool { return trusts(n, other) && trusts(other, n) })
+		if len(agreeing) > len(majority) {
 			majority = agreeing
 		}
 	}

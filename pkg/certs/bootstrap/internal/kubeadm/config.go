@@ -12,6 +12,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // config is a kubeadm config file. The zero value is the absence of one.
@@ -25,7 +26,7 @@ type config struct {
 // readConfig takes a file for kubeadm's --config, or the kubeadm-config ConfigMap.
 func readConfig(file manifest.File) (config, error) {
 	documents, err := manifest.Documents(file)
-	if embedded := cmp.Or(documents...).Text("data", "ClusterConfiguration"); embedded != "" {
+	if embedded := pick.First(documents).Text("data", "ClusterConfiguration"); embedded != "" {
 		documents, err = manifest.Documents(manifest.File{Name: file.Name, Data: []byte(embedded)})
 	}
 	if err != nil {

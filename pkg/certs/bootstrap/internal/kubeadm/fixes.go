@@ -10,6 +10,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 const (
@@ -43,11 +44,11 @@ var renewable = []finding.ID{
 // the stranger, and issuing from it would overwrite the last credentials that work.
 func (n *node) advise(ca Authority, soundCA bool, credentials []credential) {
 	vouched := slices.ContainsFunc(credentials, func(c credential) bool { return !finding.HasError(c.findings) })
-	foreign := slices.DeleteFunc(slices.Clone(credentials), func(c credential) bool { return !c.isOfAnotherCA() })
+	foreign := pick.Where(credentials, credential.isOfAnotherCA)
 	suspect := !vouched && len(foreign) > 0 || 2*len(foreign) > len(credentials)
 	for _, c := range credentials {
-		mendable := slices.DeleteFunc(slices.Clone(c.findings), func(f *finding.Finding) bool {
-			return f.Severity == finding.Unverified || f.ID == finding.CABundle || f.ID == finding.NotYetValid
+		mendable := pick.Where(c.findings, func(f *finding.Finding) bool {
+			return f.Severity != finding.Unverified && f.ID != finding.CABundle && f.ID != finding.NotYetValid
 		})
 		renewMendsAll := !slices.ContainsFunc(mendable, func(f *finding.Finding) bool {
 			return !slices.Contains(renewable, f.ID)
@@ -63,8 +64,7 @@ func (n *node) advise(ca Authority, soundCA bool, credentials []credential) {
 			}
 			if suspect {
 				precede(f, ca.Name+".crt may be the wrong file, since most of the credentials here are not valid "+
-					"under it. "+
-					"Compare it with another node's, and restore it if it differs. Only if it is right,")
+					"under it. Compare it with another node's, and restore it if it differs. Only if it is right,")
 			}
 		}
 	}
@@ -89,8 +89,7 @@ func (n *node) issue(ca Authority, name string, renew bool) (fix, then problem.A
 		return problem.Advise("on a control-plane node, make a new kubelet.conf for this node",
 				problem.Shell("kubeadm", "kubeconfig", "user", "--org", nodesGroup, "--client-name", user)),
 			problem.Sayf("save the output as kubelet.conf, move %s/kubelet-client-* away, and restart the kubelet. "+
-				"Then point "+
-				"client-certificate and client-key in kubelet.conf at %[1]s/%s, which the kubelet renews",
+				"Then point client-certificate and client-key in kubelet.conf at %[1]s/%s, which the kubelet renews",
 				kubeletPKI, rotatedClientFile)
 	}
 	if !n.hasAny(ca.Name + ".key") {

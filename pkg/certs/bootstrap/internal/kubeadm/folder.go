@@ -126,10 +126,8 @@ func (f *folder) placeOf(file string) finding.Place {
 	if f.host != "" {
 		return finding.Place{Object: f.host + ":" + file}
 	}
-	return placeOf(file)
+	return finding.InFile(file)
 }
-
-func placeOf(file string) finding.Place { return finding.Place{Object: file, File: file} }
 
 func (f *folder) String() string { return f.placeOf(f.dir).Object }
 
@@ -193,6 +191,11 @@ func (n *node) open(from finding.Place, namedBy, onNode string) *keycheck.Item {
 			Fixf("run this as root on the node")
 	}
 	return item
+}
+
+// missing reports one of kubeadm's own files. The message goes on from the file's name.
+func (n *node) missing(name, format string, args ...any) *finding.Finding {
+	return n.Faultf(finding.FileMissing, &keycheck.Item{Place: n.place(name), Name: shown(name)}, format, args...)
 }
 
 // checkFiles reports keys that others can read, and material that no check has looked at.

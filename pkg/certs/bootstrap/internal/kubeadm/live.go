@@ -62,8 +62,8 @@ func CheckLive(
 	}
 	checker.Infof(finding.KeysNotRead, finding.Place{Object: "Nodes"},
 		"private keys and the encryption config stay on the nodes, so of those only the presence and the mode were "+
-			"checked").
-		Fixf("to match each key with its certificate, run this on the node with --pki-dir")
+			"checked; the kubelet's config was not read").
+		Fixf("to check these too, run this on each node with --pki-dir %s", c.certificatesDir())
 	return checked, errors.Join(checkNodes(checker, nodes), ctx.Err())
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/finding"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
 )
 
@@ -32,10 +33,12 @@ func (n *node) checkNames(l Leaf, item *keycheck.Item, certificate *x509.Certifi
 		return
 	}
 	needed = append(needed, n.config.nodeName(), n.address())
-	absent, unusual := lacking(certificate, needed), lacking(certificate,
-		append(usual, cmp.Or(n.config.nodeName(), n.knownName())))
+	usual = append(usual, cmp.Or(n.config.nodeName(), n.knownName()))
+	absent, unusual := lacking(certificate, needed), lacking(certificate, usual)
 	if len(absent) > 0 {
-		absent = append(absent, without(unusual, absent)...)
+		absent = append(
+			absent,
+			pick.Where(unusual, func(name string) bool { return !slices.Contains(absent, name) })...)
 	}
 	if l.Name == apiServer.Name && !n.config.cluster.Exists() &&
 		n.pods[program.APIServer].Flag("service-cluster-ip-range") == "" {
@@ -47,7 +50,7 @@ func (n *node) checkNames(l Leaf, item *keycheck.Item, certificate *x509.Certifi
 		}
 	}
 	if len(absent) > 0 {
-		n.Errorf(finding.NameMissing, item.Place, "%s is not valid for %s", item.Name, strings.Join(absent, ", ")).
+		n.Faultf(finding.NameMissing, item, "is not valid for %s", strings.Join(absent, ", ")).
 			Fixf(fixNames)
 	} else if len(unusual) > 0 {
 		n.Warnf(finding.NameMissing, item.Place, "%s is not valid for %s, which kubeadm would have put in it",
@@ -63,8 +66,10 @@ func (n *node) etcdNames(l Leaf, certificate *x509.Certificate) (needed, usual [
 	case l.Name == etcdServer.Name && n.role == controlPlane:
 		needed = []string{"127.0.0.1"} // The API server dials it.
 	}
-	urlFlag := map[string]string{etcdServer.Name: "advertise-client-urls",
-		etcdPeer.Name: "initial-advertise-peer-urls"}[l.Name]
+	urlFlag := "advertise-client-urls"
+	if l.Name == etcdPeer.Name {
+		urlFlag = "initial-advertise-peer-urls"
+	}
 	for advertised := range strings.SplitSeq(n.pods[program.Etcd].Flag(urlFlag), ",") {
 		if address, err := url.Parse(advertised); err == nil && address.Scheme == "https" &&
 			address.Hostname() != n.oldAddress() {
@@ -101,10 +106,6 @@ func lacking(certificate *x509.Certificate, names []string) []string {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool {
 		return name == "" || certificate.VerifyHostname(name) == nil
 	})
-}
-
-func without(names, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(others, name) })
 }
 
 func texts(values []manifest.Value) (all []string) {
@@ -154,8 +155,8 @@ func (n *node) checkSubject(name string, item *keycheck.Item, certificate *x509.
 			demand(finding.Unverified, inGroup, want,
 				"logs and exec work only with a recent kubeadm, and nothing here shows the version")
 		} else {
-			demand(finding.Warning, inGroup || user == kubeletClientUser &&
-				bindsKubeletClient(release), want, "logs and exec fail unless you granted it rights")
+			granted := inGroup || user == kubeletClientUser && bindsKubeletClient(release)
+			demand(finding.Warning, granted, want, "logs and exec fail unless you granted it rights")
 		}
 	case adminConf:
 		demand(finding.Warning, in(adminsGroup) || in(mastersGroup), "O="+adminsGroup, unlessGranted)
@@ -167,8 +168,8 @@ func (n *node) checkSubject(name string, item *keycheck.Item, certificate *x509.
 	case kubeletConf:
 		own, isNode := strings.CutPrefix(user, nodeUserPrefix)
 		named := n.config.nodeName() == "" || strings.EqualFold(own, n.config.nodeName())
-		demand(finding.Error, isNode && named && in(nodesGroup), "CN="+nodeUserPrefix+cmp.Or(n.config.nodeName(),
-			"NODE")+",O="+nodesGroup, "the API server does not take it for this node")
+		want := "CN=" + nodeUserPrefix + cmp.Or(n.config.nodeName(), "NODE") + ",O=" + nodesGroup
+		demand(finding.Error, isNode && named && in(nodesGroup), want, "the API server does not take it for this node")
 	}
 }
 

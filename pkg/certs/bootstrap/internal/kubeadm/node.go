@@ -12,7 +12,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/keycheck"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/manifest"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/program"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
 type role string
@@ -138,8 +137,7 @@ func (n *node) checkKubelet() {
 		return // Its kubelet runs alone.
 	}
 	if !n.hasAny("ca.crt") {
-		n.Errorf(finding.FileMissing, n.place("ca.crt"),
-			"ca.crt is missing, and the kubelet needs it to verify the API server").
+		n.missing("ca.crt", "is missing, and the kubelet needs it to verify the API server").
 			Fixf("copy it from a control-plane node")
 	}
 	n.issuers[ClusterCA.Name] = keycheck.Issuer{Name: "ca.crt", Certificates: n.Trust(n.take("ca.crt"))}
@@ -166,10 +164,8 @@ func (n *node) isDescribedBy(c config, givenForIt bool) bool {
 	names := []string{n.knownName()}
 	// A node that is about to join may have been given another's certificates, which then say nothing of its name.
 	isJoining := givenForIt && c.node.Text("kind") == "JoinConfiguration"
-	if peer := n.items[etcdPeer.Name+".crt"]; peer != nil && !isJoining {
-		if chain, err := material.ParseCertificates(peer.Data); err == nil {
-			names = append(names, chain[0].Subject.CommonName)
-		}
+	if peer := n.items[etcdPeer.Name+".crt"].Chain(); peer != nil && !isJoining {
+		names = append(names, peer[0].Subject.CommonName)
 	}
 	if c.nodeName() == "" || cmp.Or(names...) == "" {
 		wanted, advertised := c.advertiseAddress(), n.pods[program.APIServer].Flag("advertise-address")

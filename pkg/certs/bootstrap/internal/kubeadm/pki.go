@@ -14,6 +14,11 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 )
 
+const (
+	isLost     = "is lost: kubeadm has already run on this node"
+	needsCAKey = "is missing, and kubeadm cannot issue it without the key of %s.crt"
+)
+
 // checkAuthority checks a CA and everything that it issues.
 func (n *node) checkAuthority(ca Authority) {
 	sound := !finding.HasError(n.Record(func() { n.checkCA(ca) }))
@@ -46,16 +51,13 @@ func (n *node) checkCA(ca Authority) {
 	}
 	switch {
 	case certificate == nil && n.hasAny(ca.files()...):
-		n.Errorf(finding.FileMissing, n.place(issuer.Name),
-			"%s is missing, though its key or certificates that it signed are here", issuer.Name).Fixf(restore)
+		n.missing(issuer.Name, "is missing, though its key or certificates that it signed are here").Fixf(restore)
 	case certificate == nil && n.hasRun:
-		n.Errorf(finding.FileMissing, n.place(issuer.Name),
-			"%s and its key are lost: kubeadm has already run on this node", issuer.Name).Fixf(restore)
+		n.missing(issuer.Name, "and its key are lost: kubeadm has already run on this node").Fixf(restore)
 	case certificate == nil:
 		n.generated = append(n.generated, ca.Name)
 	case key == nil && path.Base(signer.Flag("cluster-signing-key-file")) == "ca.key":
-		n.Errorf(finding.FileMissing, n.place("ca.key"),
-			"ca.key is lost: kube-controller-manager is set to sign with it, and does not start without it").
+		n.missing("ca.key", "is lost: kube-controller-manager is set to sign with it, and does not start without it").
 			Fixf(restore)
 	case key == nil:
 		n.Infof(finding.ExternalCA, certificate.Place,
@@ -73,15 +75,11 @@ func (n *node) checkLeaf(ca Authority, l Leaf) {
 		switch {
 		case n.hasAny(name):
 		case n.isExternal(ca):
-			n.Errorf(finding.FileMissing, n.place(name),
-				"%s is missing, and kubeadm cannot issue it without the key of %s.crt", name, ca.Name).
-				Fix = fixExternalCA
+			n.missing(name, needsCAKey, ca.Name).Fix = fixExternalCA
 		case n.hasRun:
-			n.Errorf(finding.FileMissing, n.place(name), "%s is lost: kubeadm has already run on this node", name).
-				Fixf(fixCAFirst)
+			n.missing(name, isLost).Fixf(fixCAFirst)
 		default:
-			n.Errorf(finding.FileMissing, n.place(name),
-				"%s is missing, and kubeadm does not complete half a pair", name).Fixf(fixCAFirst)
+			n.missing(name, "is missing, and kubeadm does not complete half a pair").Fixf(fixCAFirst)
 		}
 	}
 	item, issuer := n.take(l.Name+".crt"), n.issuers[ca.Name]
@@ -147,8 +145,8 @@ func (n *node) checkEtcd() {
 func (n *node) checkEtcdClient() {
 	for _, name := range pairFiles(etcdClient) {
 		if !n.hasAny(name) {
-			n.Errorf(finding.FileMissing, n.place(name), "%s is missing, and the API server needs it to reach etcd",
-				name).Fixf("copy it from the host that has etcd's CA")
+			n.missing(name, "is missing, and the API server needs it to reach etcd").
+				Fixf("copy it from the host that has etcd's CA")
 		}
 	}
 	n.checkEtcdPair(n.take("etcd/ca.crt"), n.take(etcdClient.Name+".crt"), n.take(etcdClient.Name+".key"))
@@ -176,18 +174,17 @@ func (n *node) checkServiceAccount() {
 	derive := problem.Shell("openssl", "pkey", "-in", n.path("sa.key"), "-pubout", "-out", n.path("sa.pub"))
 	switch {
 	case key == nil && n.hasRun:
-		n.Errorf(finding.FileMissing, n.place("sa.key"), "sa.key is lost: kubeadm has already run on this node").
+		n.missing("sa.key", isLost).
 			Fixf("restore sa.key and sa.pub from another control-plane node or a backup; a new pair would void " +
 				"every service account token")
 	case key == nil && public == nil && !n.isExternal(ClusterCA):
 		n.generated = append(n.generated, "sa")
 	case key == nil:
-		n.Errorf(finding.FileMissing, n.place("sa.key"), "sa.key is missing").
+		n.missing("sa.key", "is missing").
 			Fixf("copy it from another control-plane node; only for a new cluster, make the pair").
 			Run(problem.Shell("openssl", "genrsa", "-out", n.path("sa.key"), "2048").And(derive))
 	case public == nil:
-		n.Errorf(finding.FileMissing, n.place("sa.pub"),
-			"sa.pub is missing, and kubeadm does not write it for an existing key").Fix = n.onTheNode(derive)
+		n.missing("sa.pub", "is missing, and kubeadm does not write it for an existing key").Fix = n.onTheNode(derive)
 	}
 	for _, f := range n.Record(func() { n.ServiceAccount(public, key) }) {
 		if f.ID == finding.KeyMismatch {
@@ -220,12 +217,9 @@ func (n *node) checkKubeconfigs() (credentials []credential) {
 					"super-admin.conf is missing; kubeadm init needs it from v1.29, and a joining node does not").
 					Fix = fixExternalCA
 			case n.hasRun:
-				n.Errorf(finding.FileMissing, n.place(name),
-					"%s is lost: kubeadm has already run on this node", shown(name)).Fixf(fixCAFirst)
+				n.missing(name, isLost).Fixf(fixCAFirst)
 			case n.isExternal(ClusterCA):
-				n.Errorf(finding.FileMissing, n.place(name),
-					"%s is missing, and kubeadm cannot issue it without the key of ca.crt", shown(name)).
-					Fix = fixExternalCA
+				n.missing(name, needsCAKey, ClusterCA.Name).Fix = fixExternalCA
 			}
 		})
 		if n.hasAny(name) || len(findings) > 0 {
@@ -240,11 +234,9 @@ func (n *node) checkKubeconfig(name string) {
 	var k *keycheck.Kubeconfig
 	open := func(field, file string) *keycheck.Item { return n.open(item.Place, field, file) }
 	findings := n.Record(func() { k = n.Kubeconfig(item, ca, ca, open) })
-	for _, f := range findings {
-		if f.ID == finding.KubeconfigCA {
-			f.Severity = finding.Error // kubeadm refuses it, and no proxy stands between a node's own components.
-			f.Fixf("embed ca.crt in it as certificate-authority-data")
-		}
+	// kubeadm refuses another CA, and no proxy stands between a node's own components.
+	for _, f := range finding.Escalate(finding.KubeconfigCA, findings) {
+		f.Fixf("embed ca.crt in it as certificate-authority-data")
 	}
 	n.kubeconfigs[name] = k
 	if k == nil {

@@ -175,8 +175,7 @@ func (n *node) checkKubeletFiles() {
 
 func (n *node) checkSelfSignedPair(checker keycheck.Checker, certificate, key *keycheck.Item) {
 	if half := cmp.Or(certificate, key); half != nil && (certificate == nil || key == nil) {
-		checker.Errorf(finding.FileMissing, half.Place,
-			"%s lacks its other half, so the kubelet does not start", half.Name)
+		checker.Faultf(finding.FileMissing, half, "lacks its other half, so the kubelet does not start")
 		return
 	}
 	chain := checker.Pair(certificate, key)

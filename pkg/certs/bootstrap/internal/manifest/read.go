@@ -3,7 +3,6 @@ package manifest
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/bootstrap/internal/pick"
 )
 
 // File is an input that has been read.
@@ -57,7 +57,7 @@ func Documents(file File) ([]Value, error) {
 // Parse returns the first document of YAML text, whatever its type, or the zero Value.
 func Parse(text string) Value {
 	documents, _ := yamlDocuments([]byte(text))
-	return cmp.Or(documents...)
+	return pick.First(documents)
 }
 
 func yamlDocuments(text []byte) ([]Value, error) {

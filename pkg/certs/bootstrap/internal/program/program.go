@@ -137,13 +137,29 @@ var trustStores = []string{
 	"/usr/local/share/ca-certificates",
 }
 
+// These are the flags that kubeadm sets to files of its PKI folder.
+const (
+	apiServerFiles = `client-ca-file=ca.crt tls-cert-file=apiserver.crt tls-private-key-file=apiserver.key
+		kubelet-client-certificate=apiserver-kubelet-client.crt kubelet-client-key=apiserver-kubelet-client.key
+		requestheader-client-ca-file=front-proxy-ca.crt
+		proxy-client-cert-file=front-proxy-client.crt proxy-client-key-file=front-proxy-client.key
+		service-account-key-file=sa.pub service-account-signing-key-file=sa.key`
+	managerFiles = `root-ca-file=ca.crt cluster-signing-cert-file=ca.crt cluster-signing-key-file=ca.key
+		service-account-private-key-file=sa.key`
+	etcdClientFiles = `etcd-cafile=etcd/ca.crt
+		etcd-certfile=apiserver-etcd-client.crt etcd-keyfile=apiserver-etcd-client.key`
+	etcdFiles = `trusted-ca-file=etcd/ca.crt cert-file=etcd/server.crt key-file=etcd/server.key
+		peer-trusted-ca-file=etcd/ca.crt peer-cert-file=etcd/peer.crt peer-key-file=etcd/peer.key`
+)
+
 // OfConfig returns the static Pods that kubeadm makes from a ClusterConfiguration. node is the InitConfiguration
 // or the JoinConfiguration, and pki the folder of the certificates.
 func OfConfig(cluster, node manifest.Value, pki string) []Program {
 	same := func(name, dir string) mount { return mount{name: name, inPod: dir, onNode: dir} }
-	inPKI := func(flagsAndFiles ...string) (flags []Flag) {
-		for pair := range slices.Chunk(flagsAndFiles, 2) {
-			flags = append(flags, Flag{Name: pair[0], Value: path.Join(pki, pair[1])})
+	inPKI := func(commandLine string) (flags []Flag) {
+		for word := range strings.FieldsSeq(commandLine) {
+			name, file, _ := strings.Cut(word, "=")
+			flags = append(flags, Flag{Name: name, Value: path.Join(pki, file)})
 		}
 		return flags
 	}
@@ -151,69 +167,25 @@ func OfConfig(cluster, node manifest.Value, pki string) []Program {
 	for _, dir := range trustStores[1:] {
 		shared = append(shared, same(strings.ReplaceAll(dir[1:], "/", "-"), dir))
 	}
-	server := Program{Name: APIServer, field: "apiServer", mounts: slices.Clone(shared), Flags: inPKI(
-		"client-ca-file",
-		"ca.crt",
-		"tls-cert-file",
-		"apiserver.crt",
-		"tls-private-key-file",
-		"apiserver.key",
-		"kubelet-client-certificate",
-		"apiserver-kubelet-client.crt",
-		"kubelet-client-key",
-		"apiserver-kubelet-client.key",
-		"requestheader-client-ca-file",
-		"front-proxy-ca.crt",
-		"proxy-client-cert-file",
-		"front-proxy-client.crt",
-		"proxy-client-key-file",
-		"front-proxy-client.key",
-		"service-account-key-file",
-		"sa.pub",
-		"service-account-signing-key-file",
-		"sa.key",
-	)}
+	server := Program{Name: APIServer, field: "apiServer", mounts: slices.Clone(shared), Flags: inPKI(apiServerFiles)}
 	const managerConf, schedulerConf = "/etc/kubernetes/controller-manager.conf", "/etc/kubernetes/scheduler.conf"
 	flexVolumes, _ := ExtraArg(cluster.Get("controllerManager"), "flex-volume-plugin-dir")
 	programs := []Program{{
 		Name: ControllerManager, field: "controllerManager",
 		mounts: append(slices.Clone(shared), same("kubeconfig", managerConf),
 			same("flexvolume-dir", cmp.Or(flexVolumes, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"))),
-		Flags: append(inPKI(
-			"root-ca-file", "ca.crt", "cluster-signing-cert-file", "ca.crt", "cluster-signing-key-file", "ca.key",
-			"service-account-private-key-file", "sa.key",
-		), Flag{Name: "kubeconfig", Value: managerConf}),
+		Flags: append(inPKI(managerFiles), Flag{Name: "kubeconfig", Value: managerConf}),
 	}, {
 		Name: Scheduler, field: "scheduler", mounts: []mount{same("kubeconfig", schedulerConf)},
 		Flags: []Flag{{Name: "kubeconfig", Value: schedulerConf}},
 	}}
 	if external := cluster.Get("etcd", "external"); external.IsEmpty() {
-		server.Flags = append(server.Flags, inPKI(
-			"etcd-cafile",
-			"etcd/ca.crt",
-			"etcd-certfile",
-			"apiserver-etcd-client.crt",
-			"etcd-keyfile",
-			"apiserver-etcd-client.key",
-		)...)
+		server.Flags = append(server.Flags, inPKI(etcdClientFiles)...)
 		data := cmp.Or(cluster.Text("etcd", "local", "dataDir"), "/var/lib/etcd")
 		programs = append(programs, Program{
 			Name: Etcd, field: "etcd.local", mounts: []mount{same("etcd-certs", path.Join(pki, "etcd")),
 				same("etcd-data", data)},
-			Flags: inPKI(
-				"trusted-ca-file",
-				"etcd/ca.crt",
-				"cert-file",
-				"etcd/server.crt",
-				"key-file",
-				"etcd/server.key",
-				"peer-trusted-ca-file",
-				"etcd/ca.crt",
-				"peer-cert-file",
-				"etcd/peer.crt",
-				"peer-key-file",
-				"etcd/peer.key",
-			),
+			Flags: inPKI(etcdFiles),
 		})
 	} else {
 		for _, field := range []string{"caFile", "certFile", "keyFile"} {
