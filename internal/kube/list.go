@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"path"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,24 +46,56 @@ func List[T any](ctx context.Context, c *Clients, resource schema.GroupVersionRe
 
 // Each visits the objects in scope, decoded by T's JSON tags. It holds one at a time, since
 // a page of Secrets or custom resources can be hundreds of MiB.
-func Each[T any](ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error) error {
+func Each[T any](
+	ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error,
+) error {
 	return eachPage(resource, scope, func(options metav1.ListOptions) (string, error) {
-		return streamPage(ctx, c.listRequest(resource, scope, options).SetHeader("Accept", runtime.ContentTypeJSON), "items", visit)
+		body, err := c.listRequest(resource, scope, options).SetHeader("Accept", runtime.ContentTypeJSON).Stream(ctx)
+		if err != nil {
+			return "", err
+		}
+		defer body.Close()
+		return decodePage(body, "items", visit, func(string) {})
 	})
 }
 
-// EachRow is Each for the rows that "kubectl get" shows, each with its object's metadata.
-func EachRow[T any](ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error) error {
+// EachRow is Each for the rows that "kubectl get" shows, each with its object's metadata. Rows are small,
+// so the server is asked for the next page while this one is decoded.
+func EachRow[T any](
+	ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error,
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel() // It also ends a page that was asked for in vain.
+	open := func(options metav1.ListOptions) func() (io.ReadCloser, error) {
+		return sync.OnceValues(func() (io.ReadCloser, error) {
+			return c.listRequest(resource, scope, options).
+				SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").
+				Param("includeObject", string(metav1.IncludeMetadata)).Stream(ctx)
+		})
+	}
+	var page func() (io.ReadCloser, error)
 	return eachPage(resource, scope, func(options metav1.ListOptions) (string, error) {
-		request := c.listRequest(resource, scope, options).
-			SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").Param("includeObject", string(metav1.IncludeMetadata))
-		return streamPage(ctx, request, "rows", visit)
+		if options.Continue == "" {
+			page = open(options)
+		}
+		body, err := page()
+		if err != nil {
+			return "", err
+		}
+		defer body.Close()
+		return decodePage(body, "rows", visit, func(next string) {
+			options.Continue = next
+			page = open(options)
+			go page() //nolint:errcheck // The next round gets the same result.
+		})
 	})
 }
 
 // EachBuiltIn visits the objects of a built-in resource, whose Go type is T. It asks for
 // protobuf, which is much cheaper than JSON, but holds a whole page.
-func EachBuiltIn[T metav1.Object](ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error) error {
+func EachBuiltIn[T metav1.Object](
+	ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(T) error,
+) error {
 	return eachPage(resource, scope, func(options metav1.ListOptions) (string, error) {
 		page, err := c.listRequest(resource, scope, options).Do(ctx).Get()
 		if err != nil {
@@ -72,7 +106,10 @@ func EachBuiltIn[T metav1.Object](ctx context.Context, c *Clients, resource sche
 }
 
 // EachMetadata visits the metadata of the objects in scope.
-func EachMetadata(ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope, visit func(*metav1.PartialObjectMetadata) error) error {
+func EachMetadata(
+	ctx context.Context, c *Clients, resource schema.GroupVersionResource, scope Scope,
+	visit func(*metav1.PartialObjectMetadata) error,
+) error {
 	return eachPage(resource, scope, func(options metav1.ListOptions) (string, error) {
 		page, err := c.Metadata.Resource(resource).Namespace(scope.Namespace).List(ctx, options)
 		if err != nil {
@@ -84,7 +121,9 @@ func EachMetadata(ctx context.Context, c *Clients, resource schema.GroupVersionR
 
 // eachPage follows continue tokens, so all pages show one moment. No resourceVersion is
 // given, so that moment is the present, never what a cache remembers.
-func eachPage(resource schema.GroupVersionResource, scope Scope, page func(metav1.ListOptions) (next string, err error)) error {
+func eachPage(
+	resource schema.GroupVersionResource, scope Scope, page func(metav1.ListOptions) (next string, err error),
+) error {
 	options := metav1.ListOptions{LabelSelector: scope.Labels, Limit: max(cmp.Or(scope.PageSize, DefaultPageSize), 0)}
 	if scope.Fields != nil {
 		options.FieldSelector = scope.Fields.String()
@@ -101,7 +140,9 @@ func eachPage(resource schema.GroupVersionResource, scope Scope, page func(metav
 	}
 }
 
-func (c *Clients) listRequest(resource schema.GroupVersionResource, scope Scope, options metav1.ListOptions) *rest.Request {
+func (c *Clients) listRequest(
+	resource schema.GroupVersionResource, scope Scope, options metav1.ListOptions,
+) *rest.Request {
 	prefix := path.Join("/apis", resource.Group, resource.Version)
 	if resource.Group == "" {
 		prefix = path.Join("/api", resource.Version)

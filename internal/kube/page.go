@@ -1,27 +1,19 @@
 package kube
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/json"
 )
 
-func streamPage[Item any](ctx context.Context, request *rest.Request, itemsKey string, each func(Item) error) (next string, err error) {
-	body, err := request.Stream(ctx)
-	if err != nil {
-		return "", err
-	}
-	defer body.Close()
-	return decodePage(body, itemsKey, each)
-}
-
-// decodePage takes an answer that is cut short, or is no list, for an error.
-func decodePage[Item any](body io.Reader, itemsKey string, each func(Item) error) (next string, err error) {
+// decodePage takes an answer that is cut short, or is no list, for an error. It calls ahead as soon as it
+// knows that another page follows.
+func decodePage[Item any](
+	body io.Reader, itemsKey string, each func(Item) error, ahead func(next string),
+) (next string, err error) {
 	decoder := json.NewDecoderCaseSensitivePreserveInts(body)
 	if _, err := decoder.Token(); err != nil {
 		return "", err
@@ -37,6 +29,9 @@ func decodePage[Item any](body io.Reader, itemsKey string, each func(Item) error
 			err = decodeItems(decoder, each)
 		case key == "metadata":
 			err = decoder.Decode(&metadata)
+			if metadata.Continue != "" {
+				ahead(metadata.Continue)
+			}
 		default:
 			err = decoder.Decode(new(any))
 		}

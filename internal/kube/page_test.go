@@ -12,7 +12,7 @@ func TestOnlyAWholePageIsAccepted(t *testing.T) {
 		next, err := decodePage(strings.NewReader(page[:length]), "items", func(map[string]any) error {
 			items++
 			return nil
-		})
+		}, func(string) {})
 		if whole := length == len(page); whole != (err == nil) || whole && (items != 2 || next != "next") {
 			t.Errorf("%s: %d items, token %q, error %v", page[:length], items, next, err)
 		}

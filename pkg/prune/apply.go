@@ -39,7 +39,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 		return fmt.Errorf("nothing was changed, as the cluster could not be read again: %w", err)
 	}
 	p.reconcile(second)
-	return each(ctx, p.policy.Progress, "Pruning", p.pending(writingActions...), func(i int) error {
+	return each(ctx, concurrentWrites, p.policy.Progress, "Pruning", p.pending(writingActions...), func(i int) error {
 		p.settle(i, p.act(ctx, p.Items[i], p.secret(i)))
 		return nil
 	})

@@ -77,12 +77,7 @@ func (p *Plan) writeBackup(ctx context.Context) error {
 
 func (p *Plan) streamDeletions(ctx context.Context, stream io.Writer) error {
 	var writing sync.Mutex
-	// A Secret of 1 MiB takes several times that on its way through.
-	const heldAtOnce = 4
-	held := make(chan struct{}, heldAtOnce)
-	err := each(ctx, p.policy.Progress, "Backing up", p.pending(Delete), func(i int) error {
-		held <- struct{}{}
-		defer func() { <-held }()
+	err := each(ctx, wholeSecrets, p.policy.Progress, "Backing up", p.pending(Delete), func(i int) error {
 		planned := p.secret(i)
 		secret, err := p.clients.Core.Secrets(planned.Namespace).Get(ctx, planned.Name, metav1.GetOptions{})
 		if err == nil && (secret.UID != planned.UID || secret.ResourceVersion != planned.ResourceVersion) {

@@ -58,7 +58,7 @@ func observe(ctx context.Context, clients *kube.Clients, policy *policy) (*Plan,
 // judgeByValues holds the values of a few Secrets at a time. Listing one by name takes no right to get it.
 func (p *Plan) judgeByValues(ctx context.Context, j judge, undecided []int) error {
 	var judging sync.Mutex
-	return each(ctx, p.policy.Progress, "Reading the Secrets that rules ask for", undecided, func(i int) error {
+	return each(ctx, wholeSecrets, p.policy.Progress, "Reading the Secrets that rules ask for", undecided, func(i int) error {
 		s := p.secret(i)
 		err := kube.EachBuiltIn(ctx, p.clients, secretsResource, kube.Named(p.Items[i].key()), func(whole *corev1.Secret) error {
 			judging.Lock()
@@ -103,14 +103,15 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 		return nil
 	}
 	var oneAtATime sync.Mutex
+	var opener helm.Opener
 	unread := map[string]string{}
-	err := each(ctx, j.Progress, "Reading Helm's records", records, func(record helm.Record) error {
+	err := each(ctx, wholeSecrets, j.Progress, "Reading Helm's records", records, func(record helm.Record) error {
 		value, err := fetchRecord(ctx, p.clients, record)
 		oneAtATime.Lock()
 		defer oneAtATime.Unlock()
 		if err == nil && len(value) > 0 {
 			var revision *helm.Revision
-			if revision, err = helm.Open(value); err == nil {
+			if revision, err = opener.Open(value); err == nil {
 				finder.ReadRevision(record, revision)
 			}
 		}

@@ -18,7 +18,11 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 )
 
-const concurrentRequests = 8
+const (
+	concurrentWrites = 8
+	// wholeSecrets is how many are read at once. One of 1 MiB takes several times that on its way through.
+	wholeSecrets = 4
+)
 
 var secretsResource = corev1.SchemeGroupVersion.WithResource("secrets")
 
@@ -123,9 +127,11 @@ func (p *Plan) secret(i int) *inventory.Secret {
 }
 
 // each calls do for each of the items, a few at a time, until one fails.
-func each[T any](ctx context.Context, progress Progress, activity string, items []T, do func(T) error) error {
+func each[T any](
+	ctx context.Context, atOnce int, progress Progress, activity string, items []T, do func(T) error,
+) error {
 	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(concurrentRequests)
+	group.SetLimit(atOnce)
 	for done, item := range items {
 		if running.Err() != nil {
 			break

@@ -3,9 +3,10 @@
 // It fills a fresh control plane with namespaces that each hold 20 Secrets of 1 KiB and 5
 // Deployments, which use half of them. It runs "prune-orphans -A --dry-run" once to learn its
 // list requests from its log. The baseline sends those same requests, a page after a page
-// and four resources at a time as the command does, and throws the answers away undecoded.
+// and four resources at a time, and throws the answers away undecoded.
 // The two take turns, and the medians are reported. The command's time includes starting the
-// process, discovery and printing the plan as JSON.
+// process, discovery and printing the plan as JSON. It asks for the next page of Secrets while it
+// decodes one, which the baseline has no need to do.
 package main
 
 import (

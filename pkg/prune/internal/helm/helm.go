@@ -2,12 +2,6 @@
 package helm
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
-	"io"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -106,48 +100,3 @@ func (x *Index) For(namespace string) []Record {
 	return records
 }
 
-// Revision is the part of a record that can name a Secret.
-type Revision struct {
-	Namespace string `json:"namespace"`
-	Manifest  string `json:"manifest"`
-	Hooks     []struct {
-		Name     string `json:"name"`
-		Manifest string `json:"manifest"`
-	} `json:"hooks"`
-	// Config has the values that the user gave.
-	Config map[string]any `json:"config"`
-	Chart  struct {
-		Values    map[string]any `json:"values"`
-		Templates []struct {
-			Name string `json:"name"`
-			Data []byte `json:"data"`
-		} `json:"templates"`
-	} `json:"chart"`
-}
-
-// A record holds at most 1 MiB, and real charts shrink about tenfold.
-const maxRevisionSize = 24 << 20
-
-// Open decodes a record's value: base64 of gzipped JSON. Its errors quote nothing, as a record holds passwords.
-func Open(value []byte) (*Revision, error) {
-	errFormat := errors.New("it is not in Helm's format")
-	text, err := base64.StdEncoding.AppendDecode(nil, value)
-	if err != nil {
-		return nil, errFormat
-	}
-	// Helm, too, reads a record that is not compressed.
-	if unzipped, err := gzip.NewReader(bytes.NewReader(text)); err == nil {
-		text, err = io.ReadAll(io.LimitReader(unzipped, maxRevisionSize+1))
-		if err != nil {
-			return nil, errFormat
-		}
-	}
-	if len(text) > maxRevisionSize {
-		return nil, errors.New("it unpacks to more than 24 MiB")
-	}
-	var revision Revision
-	if json.Unmarshal(text, &revision) != nil {
-		return nil, errFormat
-	}
-	return &revision, nil
-}

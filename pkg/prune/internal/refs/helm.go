@@ -1,9 +1,6 @@
 package refs
 
 import (
-	"bytes"
-	"strings"
-
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/helm"
 )
 
@@ -17,8 +14,8 @@ func (f *Finder) ReadRevision(record helm.Record, revision *helm.Revision) {
 		v.resolve()
 	}
 	// A namespace that one object gives says nothing of the others.
-	documents := func(at field, manifest string) {
-		for document := range strings.SplitSeq(manifest, "\n---") {
+	documents := func(at field, manifest helm.Manifest) {
+		for document := range manifest.Documents() {
 			read(func(v *visitor) { v.words(at, document) })
 		}
 	}
@@ -31,9 +28,7 @@ func (f *Finder) ReadRevision(record helm.Record, revision *helm.Revision) {
 		v.walk(field{"Helm chart's values"}, revision.Chart.Values)
 	})
 	for _, template := range revision.Chart.Templates {
-		if bytes.Contains(template.Data, []byte("lookup")) {
-			documents(field{"Helm " + template.Name}, string(template.Data))
-		}
+		read(func(v *visitor) { v.words(field{"Helm " + template.Name}, string(template.Lookup)) })
 	}
 	f.sortExplained()
 }

@@ -95,6 +95,10 @@ func inSystemNamespace(s *inventory.Secret) bool {
 
 func matchesAny(name string, patterns ...string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		// Every Secret meets every convention, and a glob that starts with a star is slow to fail.
+		if literal := strings.Trim(pattern, "*"); !strings.Contains(name, literal) && !strings.ContainsAny(literal, "*?[") {
+			return false
+		}
 		matched, _ := path.Match(pattern, name)
 		return matched
 	})
