@@ -117,3 +117,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, update, create, list]
+  # An API server that is silent counts until its Pod is seen to be gone.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]

@@ -69,6 +69,7 @@ type Call struct {
 	Without []string
 
 	operator string // The shell text that joins the call to the one before.
+	closing  string // The shell text after it.
 }
 
 // Command is a line for the user's shell. Every argument is quoted, so it may hold any text.
@@ -119,6 +120,13 @@ func (c Command) And(next Command) Command { return c.join(" && ", next) }
 // To returns "c > file".
 func (c Command) To(file string) Command { return c.join(" > ", Shell(file)) }
 
+// ToNewPrivateFile is To for Secret values: only the user can read the file, and none is overwritten.
+func (c Command) ToNewPrivateFile(file string) Command {
+	private := Command{calls: slices.Concat(c.calls, []Call{{operator: " >", Args: []string{file}, closing: ")"}})}
+	private.calls[0].operator = "(umask 077; set -C; "
+	return private
+}
+
 func (c Command) join(operator string, next Command) Command {
 	calls := slices.Concat(c.calls, next.calls)
 	if !c.IsZero() && !next.IsZero() {
@@ -137,7 +145,7 @@ func (c Command) String() string {
 	var line strings.Builder
 	var withheld []string
 	for _, call := range c.calls {
-		line.WriteString(call.operator + shell.Join(append(strings.Fields(string(call.Program)), call.Args...)...))
+		line.WriteString(call.operator + shell.Join(append(strings.Fields(string(call.Program)), call.Args...)...) + call.closing)
 		withheld = append(withheld, call.Withheld...)
 	}
 	if len(withheld) > 0 {

@@ -49,6 +49,7 @@ func groups() []group {
 			encryption.Disable(),
 		}},
 		{"Backups and recovery", []*cli.Command{
+			recovery.Backup(),
 			recovery.Recover(),
 			extract.Command(),
 			recovery.PruneBackups(),

@@ -9,10 +9,10 @@
 package encrypt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"slices"
 	"strings"
@@ -20,9 +20,31 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
 
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/cluster"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/etcdcount"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/objects"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/progress"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/store"
+)
+
+// Auto, as the only location, finds every copy of the config from the cluster.
+const Auto = store.Auto
+
+// The parts of Options.
+type (
+	// ConfigOptions say where the EncryptionConfiguration is kept.
+	ConfigOptions = store.Options
+	// ServerOptions say how to find the API servers and get them to load a config.
+	ServerOptions = cluster.Options
+	// PassOptions tune the rewrite.
+	PassOptions = objects.Options
+	// EtcdOptions say how to reach etcd. The paths are of PEM files.
+	EtcdOptions = etcdcount.Options
+	// Observer hears how a command is going.
+	Observer = progress.Observer
 )
 
 // Options are for all commands; each ignores those that do not concern it.
@@ -41,7 +63,8 @@ type Options struct {
 	DryRun    bool
 	// Version is the calling program's, for the record.
 	Version string
-	// Confirm is asked before Disable or Auto changes anything, and before a Pod is started. Its error stops the run.
+	// Confirm is asked before a Pod is started, before anything is deleted or decrypted, and before a config that
+	// was found by itself is changed. Its error stops the run.
 	Confirm  func(ctx context.Context, question string) error
 	Observer Observer
 }
@@ -54,80 +77,6 @@ type NewKeyOptions struct {
 	Data []byte
 }
 
-// ConfigOptions say where the EncryptionConfiguration is kept.
-type ConfigOptions struct {
-	// Locations is Auto alone, or has a path, or a node://, ssh://, secret://, command://, k3s:// or rke2:// address, for each copy.
-	Locations []string
-	// Cluster holds the Secret of a secret:// location.
-	Cluster   *rest.Config
-	BackupDir string
-	// BackupRecipients are age public keys to encrypt backups to, and Identities the files that open them.
-	BackupRecipients, Identities []string
-	// ReadCommand and WriteCommand reach a command:// location, through the shell.
-	ReadCommand, WriteCommand string
-	SSHSudo                   bool
-	SupervisorTokenFile       string
-	// NodeImage has a shell, for the Pods that reach node:// locations. Without one, the node's own is used.
-	NodeImage string
-	// NodeNamespace is where those Pods run: kube-system, unless it is given.
-	NodeNamespace string
-	// AllowManaged permits editing a file at a path that another system is known to render.
-	AllowManaged bool
-}
-
-// ServerOptions say how to find the API servers and get them to load a config.
-type ServerOptions struct {
-	URLs []string
-	// Ignore names servers that are gone for good.
-	Ignore []string
-	// AssumeLoaded takes the caller's word that servers before 1.34 have loaded the config.
-	AssumeLoaded bool
-	// ReloadCommand runs through the shell for each copy that is not yet loaded.
-	ReloadCommand string
-	ReloadOutput  io.Writer
-	// ReloadContext is the kubeconfig context, for the command to read in $KUBECTL_SECRETS_CONTEXT.
-	ReloadContext string
-	Wait          bool
-	// WaitTimeout bounds each wait for the servers, and an outage during the pass. 0 is without limit.
-	WaitTimeout time.Duration
-}
-
-// PassOptions tune the rewrite.
-type PassOptions struct {
-	// Resources are rewritten when there is no config, and encrypted by Enable.
-	Resources []string
-	// Namespace and Selector narrow the pass, which then retires nothing.
-	Namespace, Selector string
-	// ChunkSize of 0 turns paging off.
-	ChunkSize int
-	// Concurrency is a ceiling; below it the pass adapts to the server.
-	Concurrency int
-	// QPS of 0 is unlimited.
-	QPS float64
-	// RewriteAll forces a write of each object, with an annotation.
-	RewriteAll  bool
-	KeepOldKeys bool
-	// AllowUnserved retires keys although etcd may hold objects that no list shows.
-	AllowUnserved bool
-	// SkipReadBack leaves a rewrite unverified, and retires no key, unless etcd is counted.
-	SkipReadBack bool
-}
-
-// EtcdOptions enable the count of stored objects. The paths are of PEM files.
-type EtcdOptions struct {
-	Endpoints         []string
-	CACert, Cert, Key string
-	Prefix            string
-}
-
-// Observer hears how a command is going. Any field may be nil; calls may be concurrent.
-type Observer struct {
-	// Progress has a total of 0 when that is unknown, and no activity when nothing is under way.
-	Progress func(activity string, done, total int)
-	Note     func(text string)
-	Warn     func(text string)
-}
-
 // DefaultOptions are those of the command line.
 func DefaultOptions() Options {
 	return Options{
@@ -136,6 +85,28 @@ func DefaultOptions() Options {
 		Etcd:      EtcdOptions{Prefix: "/registry"},
 		MinKeyAge: time.Hour,
 	}
+}
+
+func (o Options) withDefaults() Options {
+	const withoutLimit = 100 * 365 * 24 * time.Hour
+	defaults := DefaultOptions()
+	o.Pass.Concurrency = cmp.Or(o.Pass.Concurrency, defaults.Pass.Concurrency)
+	o.Etcd.Prefix = cmp.Or(o.Etcd.Prefix, defaults.Etcd.Prefix)
+	o.Servers.WaitTimeout = cmp.Or(o.Servers.WaitTimeout, withoutLimit)
+	return o
+}
+
+// goal is the options as the decisions see them.
+func (o Options) goal(command Command) (rotation.Goal, error) {
+	secret, err := config.DecodeKey(o.NewKey.Data)
+	return rotation.Goal{
+		Command: command, DryRun: o.DryRun, Provider: o.Provider, Promote: o.Key,
+		NewKeyName: o.NewKey.Name, NewKeySecret: secret, MinKeyAge: o.MinKeyAge, ResourcesGiven: len(o.Pass.Resources) > 0,
+		KeepOldKeys: o.Pass.KeepOldKeys, Narrowed: o.Pass.Namespace+o.Pass.Selector != "", RewriteAll: o.Pass.RewriteAll,
+		SkipReadBack: o.Pass.SkipReadBack, HasEtcd: len(o.Etcd.Endpoints) > 0,
+		AllowUnserved: o.Pass.AllowUnserved, AllowManaged: o.Config.AllowManaged,
+		AssumeLoaded: o.Servers.AssumeLoaded, Wait: o.Servers.Wait, WaitTimeout: o.Servers.WaitTimeout,
+	}, cmp.Or(o.validate(), err)
 }
 
 const (
@@ -152,13 +123,15 @@ func (o Options) validate() error {
 			return fmt.Errorf("--apiserver %q is not of the form https://host:port", address)
 		}
 	}
+	hasVault := slices.ContainsFunc(o.Config.Locations, func(l string) bool { return strings.HasPrefix(l, "command://") })
 	switch {
-	case o.Provider != "" && !config.Provider(o.Provider).IsLocal():
+	case o.Provider != "" && !o.Provider.IsLocal():
 		return fmt.Errorf("--provider %q is not aescbc, aesgcm or secretbox", o.Provider)
 	case o.NewKey.Name != "" && !config.ValidKeyName(o.NewKey.Name):
 		// The name is left out, in case a key's bytes were passed for it.
-		return errors.New("--key-name takes up to 63 letters, digits, dots, dashes and underscores, and not identity, unknown or a generated name")
-	case o.Config.ReadCommand+o.Config.WriteCommand != "" && !slices.ContainsFunc(o.Config.Locations, func(l string) bool { return strings.HasPrefix(l, "command://") }):
+		return errors.New("--key-name takes up to 63 letters, digits, dots, dashes and underscores, " +
+			"and not identity, unknown or a generated name")
+	case o.Config.ReadCommand+o.Config.WriteCommand != "" && !hasVault:
 		return errors.New("--read-command and --write-command are for --encryption-config command://NAME")
 	case o.Pass.Namespace != "" && validation.IsDNS1123Label(o.Pass.Namespace) != nil:
 		return fmt.Errorf("%q is not the name of a namespace", o.Pass.Namespace)
@@ -172,22 +145,4 @@ func (o Options) validate() error {
 		return errors.New("etcd's credentials were given without --etcd-endpoints")
 	}
 	return nil
-}
-
-func (o Observer) progress(activity string, done, total int) {
-	if o.Progress != nil {
-		o.Progress(activity, done, total)
-	}
-}
-
-func (o Observer) notef(format string, args ...any) {
-	if o.Note != nil {
-		o.Note(fmt.Sprintf(format, args...))
-	}
-}
-
-func (o Observer) warnf(format string, args ...any) {
-	if o.Warn != nil {
-		o.Warn(fmt.Sprintf(format, args...))
-	}
 }

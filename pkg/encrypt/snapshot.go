@@ -2,18 +2,16 @@ package encrypt
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/etcdsnapshot"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/offline"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/recovery"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/progress"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 )
 
 type (
@@ -30,12 +28,12 @@ type (
 // ReadSnapshot needs no cluster, unless that is where the config is kept. It returns a
 // status also when it fails.
 func ReadSnapshot(ctx context.Context, cluster *rest.Config, options Options, file string) (*SnapshotStatus, error) {
-	status := offline.NewStatus(file)
+	status, reporter := offline.NewStatus(file), &progress.Reporter{Observer: options.Observer}
+	defer reporter.Pause()
 	snapshot, keys, err := openSnapshot(ctx, cluster, options, file, nil)
 	if err == nil {
-		err = status.Read(ctx, snapshot, keys, func(activity string) { options.Observer.progress(activity, 0, 0) })
+		err = status.Read(ctx, snapshot, keys, reporter.Start)
 	}
-	options.Observer.progress("", 0, 0)
 	status.Error = textOf(err)
 	return status, err
 }
@@ -52,12 +50,13 @@ type ExtractOptions struct {
 // cluster, and returns a result also when it fails.
 func Extract(ctx context.Context, cluster *rest.Config, options Options, extract ExtractOptions) (*Extraction, error) {
 	result := &Extraction{Snapshot: extract.Snapshot, Secrets: []*ExtractedSecret{}}
+	reporter := &progress.Reporter{Observer: options.Observer}
+	defer reporter.Pause()
 	snapshot, keys, err := openSnapshot(ctx, cluster, options, extract.Snapshot, extract.From)
 	if err == nil {
-		options.Observer.progress("Reading the Secrets", 0, 0)
+		reporter.Start("Reading the Secrets")
 		err = result.Extract(ctx, snapshot, keys, extract.Selection)
 	}
-	options.Observer.progress("", 0, 0)
 	result.Error = textOf(err)
 	return result, err
 }
@@ -72,7 +71,7 @@ func openSnapshot(
 	if keys.Others, err = backups.ReadSources(from, keys.Identities); err != nil {
 		return nil, keys, err
 	}
-	options.Observer.progress("Reading "+file, 0, 0)
+	(&progress.Reporter{Observer: options.Observer}).Start("Reading " + file)
 	if snapshot, err = etcdsnapshot.Open(ctx, file, options.Etcd.Prefix); err != nil {
 		return nil, keys, err
 	}
@@ -84,32 +83,22 @@ func openSnapshot(
 	if !options.Config.UsesNodes() {
 		cluster = nil
 	}
-	err = withRecovery(ctx, cluster, options, "", file, func(ctx context.Context, _ recoveryWorld, s recovery.Setting) error {
-		return addConfigs(ctx, &keys, s.Config.Locations(), s.Warn)
-	})
-	return snapshot, keys, err
-}
-
-// addConfigs reads the copies, and their backups from the newest.
-func addConfigs(ctx context.Context, keys *offline.Keys, copies []location.Location, warn func(string)) error {
-	for _, c := range copies {
-		stored, err := c.Read(ctx)
-		if err != nil {
-			return fmt.Errorf("cannot read %s: %w", c, err)
-		}
-		text, _, err := backups.Unseal(c.String(), stored.Data, keys.Identities)
-		if err != nil {
+	err = inWorld(ctx, cluster, options, "", func(ctx context.Context, w *world) error {
+		var seen rotation.Observation
+		if err := w.askAboutPods(ctx, "", false); err != nil {
 			return err
 		}
-		parsed, err := config.Parse(text)
-		if err != nil {
-			return fmt.Errorf("%s cannot be used: %w", c, err)
+		if err := w.store.Observe(ctx, true, &seen); err != nil {
+			return err
 		}
-		keys.Configs = append(keys.Configs, backups.Source{Name: c.String(), Config: parsed, Keys: parsed.Materials()})
-	}
-	stored, _ := backups.List(ctx, copies, keys.Identities, warn)
-	for _, backup := range slices.Backward(stored) {
-		keys.Others = append(keys.Others, backup.Source)
-	}
-	return ctx.Err()
+		for _, c := range seen.Copies {
+			keys.Configs = append(keys.Configs, backups.Source{Name: c.ID, Config: c.File, Keys: c.File.Materials()})
+		}
+		stored, _ := w.store.Backups(ctx)
+		for _, backup := range slices.Backward(stored) {
+			keys.Others = append(keys.Others, backup.Source)
+		}
+		return ctx.Err()
+	})
+	return snapshot, keys, err
 }

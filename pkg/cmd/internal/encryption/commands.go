@@ -130,7 +130,7 @@ managed cluster. It covers all namespaces unless -n or -l narrows it. A narrowed
 	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).BoolVar(&j.strict, "strict", false,
 		"Exit 1 unless every object is verified to be under the write key")
 	c.Flags(cli.Everyday, cli.ManyClusters).StringSliceVar(&pass.Resources, "resources", nil,
-		"The `RESOURCES` to rewrite when there is no config (default secrets)")
+		"The `RESOURCES` to rewrite when there is no config (default secrets, and what else is seen to be encrypted)")
 	flags := c.Flags(Rewrite, cli.ManyClusters)
 	flags.StringVarP(&pass.Selector, "selector", "l", "", "Rewrite only the objects with these `LABELS`")
 	flags.BoolVarP(&j.allNamespaces, "all-namespaces", "A", false, "Cover all namespaces, as is the default, even if -n is given")
@@ -229,11 +229,7 @@ func (j *job) check(env *cli.Env) error {
 		}
 		return j.CheckLocations(env)
 	}
-	if o.Config.Locations == nil {
-		o.Config.Locations = []string{encrypt.Auto}
-		env.Imply("encryption-config", encrypt.Auto)
-	}
-	return cmp.Or(RefuseNamespace(env), j.CheckLocations(env))
+	return j.DefaultToAuto(env)
 }
 
 // Plan is a dry run. One cluster needs none, because the step shows its plan and asks by itself.

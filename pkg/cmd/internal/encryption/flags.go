@@ -1,6 +1,7 @@
 package encryption
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,13 +86,17 @@ func (f *Flags) AddWrite() {
 		"Wait until every API server has loaded the config")
 	c.Flags(Servers, cli.Carried, cli.ManyClusters).DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout,
 		"How long each wait, and an outage of the API, may last; 0 is without limit")
-	// It is not carried: the user's word is about the config as it is now.
-	c.Flags(Servers).BoolVar(&o.Servers.AssumeLoaded, "assume-loaded", false,
-		"Take your word that servers before 1.34 have loaded the config")
+	f.AddAssumeLoaded()
 	c.Flags(Backups, cli.Carried, cli.ManyClusters).StringArrayVar(&o.Config.BackupRecipients, "backup-recipient", nil,
-		"Encrypt the backups to this age public `KEY`, and back up each new config too; once for each")
+		"Encrypt the backups to this age public `KEY` from now on; once for each")
 	c.Flags(Reach, cli.Carried).BoolVar(&o.Config.AllowManaged, "allow-managed-config", false,
 		"Edit a config that a system such as Kubespray, Cluster API or kOps is known to render again")
+}
+
+// AddAssumeLoaded defines a flag that is not carried: the user's word is about the config as it is now.
+func (f *Flags) AddAssumeLoaded() {
+	f.command.Flags(Servers).BoolVar(&f.Options.Servers.AssumeLoaded, "assume-loaded", false,
+		"Take your word that the API servers have loaded this very file, where nothing shows it")
 }
 
 // AddIdentity defines --identity.
@@ -104,7 +109,7 @@ func (f *Flags) AddIdentity(heading cli.Heading) {
 func (f *Flags) AddEtcd() {
 	flags, o := f.command.Flags(Etcd, cli.Carried), &f.Options.Etcd
 	flags.StringSliceVar(&o.Endpoints, "etcd-endpoints", nil,
-		"The `URLS` of etcd, to count objects by key. recover also decrypts there, and may write")
+		"The `URLS` of etcd, to count objects by key and try the keys on them. Only recover may write there")
 	flags.StringVar(&o.CACert, "etcd-cacert", "", "`FILE` with etcd's CA certificate")
 	flags.StringVar(&o.Cert, "etcd-cert", "", "`FILE` with a client certificate for etcd")
 	flags.StringVar(&o.Key, "etcd-key", "", "`FILE` with the key of --etcd-cert")
@@ -124,7 +129,7 @@ func (f *Flags) addRetire() {
 	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).BoolVar(&o.KeepOldKeys, "keep-old-keys", false,
 		"Leave the old keys in the config")
 	c.Flags(Rewrite, cli.Carried, cli.ManyClusters).BoolVar(&o.AllowUnserved, "allow-unserved-resources", false,
-		"Retire keys without a count in etcd, although it may hold objects that no list shows")
+		"Retire keys without a count in etcd, although it may hold objects that no list shows or no server reads")
 }
 
 func (f *Flags) addNewKey(defaultProvider string) {
@@ -137,6 +142,15 @@ func (f *Flags) addNewKey(defaultProvider string) {
 func (f *Flags) addProvider(heading cli.Heading, traits cli.Trait, usage string) {
 	f.command.Flags(heading, traits, cli.ManyClusters).StringVar((*string)(&f.Options.Provider), "provider", "", usage)
 	f.command.Complete("provider", cli.Words("aescbc", "aesgcm", "secretbox"))
+}
+
+// DefaultToAuto has the config found unless a location is given.
+func (f *Flags) DefaultToAuto(env *cli.Env) error {
+	if f.Options.Config.Locations == nil {
+		f.Options.Config.Locations = []string{encrypt.Auto}
+		env.Imply("encryption-config", encrypt.Auto)
+	}
+	return cmp.Or(RefuseNamespace(env), f.CheckLocations(env))
 }
 
 // CheckLocations refuses a location that is one cluster's, if there are many.
@@ -212,7 +226,7 @@ func Observer(env *cli.Env) encrypt.Observer {
 				env.Progress(activity, done, total)
 			}
 		},
-		Note: func(text string) { env.Notef("%s", text) },
-		Warn: func(text string) { env.Warnf("%s", text) },
+		Note: func(note problem.Advice) { env.Notef("%s", env.Say(note)) },
+		Warn: env.Warn,
 	}
 }

@@ -92,7 +92,7 @@ func (v view) printFailures() error {
 	var rows [][]string
 	shown := map[string]bool{}
 	for _, f := range v.Failed {
-		reason := v.env.AimText(f.Reason)
+		reason := v.env.Say(f.Reason)
 		if len(rows) < fewFailures || !shown[reason] && len(rows) < 2*fewFailures {
 			rows, shown[reason] = append(rows, []string{f.Resource, f.Namespace, f.Name, reason}), true
 		}
@@ -137,10 +137,14 @@ func (v view) printKeys() {
 	case v.NewKey == "" && !resumed:
 	case v.Supervisor != "":
 		v.env.Linef("The new key is in the datastore. To restore a snapshot of that, you need the server token: keep a copy.")
-	case len(v.Backups) > 0 && v.options.Config.BackupRecipients != nil:
-		v.env.Linef("The last backup has the new key: copy it somewhere safe, apart from your etcd snapshots.")
+	case v.KeyCopy != "":
+		v.env.Linef("The new key is in the encrypted copy in the cluster, so every new etcd snapshot opens with your age identity.")
+	case v.EncryptsBackups:
+		v.env.Linef("%s", v.env.Say(problem.Advise("The last backup has the new key: copy it somewhere safe, "+
+			"or have every etcd snapshot carry it", problem.Plugin("backup"))))
 	default:
-		v.env.Linef("Back up the new key now: copy the config somewhere safe, apart from your etcd snapshots.")
+		v.env.Linef("%s", v.env.Say(problem.Advise("Back up the new key now: copy the config somewhere safe, "+
+			"or have every etcd snapshot carry it, encrypted", problem.Plugin("backup", "--backup-recipient", "KEY"))))
 	}
 }
 

@@ -19,18 +19,17 @@ type pruneJob struct {
 // PruneBackups is the command prune-backups.
 func PruneBackups() *cli.Command {
 	c := &cli.Command{
-		Use:   "prune-backups --encryption-config LOCATION --older-than AGE",
+		Use:   "prune-backups --older-than AGE",
 		Short: "Delete old backups of the config, but no key that is still needed",
 		Long: `Delete the backups that rotations left, if they are older than --older-than. It shows the plan and asks.
 
 It never deletes the last copy of a key that stored objects need, or that an etcd snapshot named
 with --etcd-snapshot needs. Other snapshots that are as old as the backups may no longer open.`,
 		Example: `  # Keep 90 days, and whatever the oldest etcd snapshot needs
-  kubectl secrets prune-backups --encryption-config auto --older-than 90d --etcd-snapshot oldest.db`,
-		Check: encryption.RefuseNamespace,
+  kubectl secrets prune-backups --older-than 90d --etcd-snapshot oldest.db`,
 	}
-	j := &pruneJob{Flags: encryption.NewFlags(c, "required")}
-	c.Job = j
+	j := &pruneJob{Flags: encryption.NewFlags(c, "default auto")}
+	c.Job, c.Check = j, j.DefaultToAuto
 	flags := c.Flags(cli.Everyday)
 	flags.DurationVar(&j.own.OlderThan, "older-than", 0, "Delete the backups that are older than this, such as 90d")
 	flags.StringArrayVar(&j.own.Snapshots, "etcd-snapshot", nil,

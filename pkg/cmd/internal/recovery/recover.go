@@ -23,22 +23,24 @@ type recoverJob struct {
 // Recover is the command recover.
 func Recover() *cli.Command {
 	c := &cli.Command{
-		Use:   "recover --encryption-config LOCATION",
+		Use:   "recover",
 		Short: "Put back the keys that stored objects need and the config lacks",
 		Long: `Find the keys that stored objects need and the config lacks, in its backups and in --from. Show the
 plan, ask, add them to every copy as keys that only read, and read every object back.
 
 It never removes a key or changes the write key. With --etcd-endpoints or --etcd-snapshot it proves
 each key by decrypting, and needs no API server.`,
-		Example: `  # From the backups that rotations left
-  kubectl secrets recover --encryption-config /etc/kubernetes/enc/enc.yaml
+		Example: `  # On kubeadm, from the backups that rotations left
+  kubectl secrets recover
+
+  # The config is lost, and the snapshot carries its keys
+  kubectl secrets recover --encryption-config /etc/kubernetes/enc/enc.yaml --etcd-snapshot new.db --identity backup.key
 
   # Before restoring an old snapshot, with keys from a folder of your own
   kubectl secrets recover --encryption-config /etc/kubernetes/enc/enc.yaml --etcd-snapshot old.db --from ~/keys`,
-		Check: encryption.RefuseNamespace,
 	}
-	j := &recoverJob{Flags: encryption.NewFlags(c, "required")}
-	c.Job = j
+	j := &recoverJob{Flags: encryption.NewFlags(c, "default auto")}
+	c.Job, c.Check = j, j.DefaultToAuto
 	c.Flags(cli.Everyday, cli.Carried).StringArrayVar(&j.own.From, "from", nil,
 		"A file or folder, at this `PATH`, to look for keys in too; once for each")
 	j.AddIdentity(cli.Everyday)
@@ -62,7 +64,6 @@ func connect(f *encryption.Flags, env *cli.Env) (*rest.Config, encrypt.Options, 
 func (j *recoverJob) Plan(_ context.Context, env *cli.Env) (cli.Plan, error) {
 	cluster, options, err := connect(j.Flags, env)
 	own := j.own
-	own.Kubectl = append([]string{"kubectl"}, env.ClusterFlags()...)
 	own.Planned = func(r *encrypt.Recovery) error {
 		env.Aim(r)
 		return printRecoveryPlan(env.ForPeople(), r)
@@ -91,7 +92,7 @@ func printRecoveryPlan(console *term.Console, r *encrypt.Recovery) error {
 	cli.PrintSome(console, "A server would take the wrong one of two keys for these objects. "+
 		"Encrypt them again with their own key, directly in etcd:", r.Shadowed)
 	for _, advice := range r.Advice {
-		console.Linef("%s.", advice)
+		console.Linef("%s", advice)
 	}
 	if r.Reload {
 		console.Linef("Have the API servers load the config, and read every object back.")
@@ -108,17 +109,13 @@ func printRecovery(env *cli.Env, r *encrypt.Recovery) {
 	switch {
 	case r.Error != "":
 		return
-	case r.Acts() && r.DryRun:
+	case r.Acts && r.DryRun:
 		env.Linef("Nothing was changed (dry run).")
 		return
-	case !r.Acts():
+	case !r.Acts:
 		env.Linef("Nothing to recover: the config lacks no key.")
 	}
 	cli.PrintSome(env.Console, "Verified:", r.Verification)
 	cli.PrintEach(env.Console, "Not checked", r.NotChecked)
-	var steps []problem.Advice
-	for _, first := range r.First {
-		steps = append(steps, problem.Sayf("%s", first))
-	}
-	env.Next(append(steps, problem.Advice{Command: encryption.Step(env, encrypt.Command(r.Next))})...)
+	env.Next(append(r.First, problem.Advice{Command: encryption.Step(env, r.Next)})...)
 }

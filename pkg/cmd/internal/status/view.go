@@ -72,6 +72,7 @@ func (v view) printState() {
 		{"Distribution", v.Distribution.Name},
 		{"Config", strings.Join(v.Distribution.Files, ", ")},
 		{"Resources", strings.Join(v.Resources, ", ")},
+		{"etcd snapshots", threeWay(v.SnapshotsCarryKeys, "they carry the keys, encrypted", "they do not carry the keys", "")},
 	} {
 		if line[1] != "" {
 			v.env.Linef("%s: %s", line[0], line[1])
@@ -111,11 +112,7 @@ func Next(env *cli.Env, s *encrypt.Status) []problem.Advice {
 	case s.RestartOrder != nil && s.Alerts == nil:
 		return []problem.Advice{encryption.Restart(s.RestartOrder), step}
 	case s.Advice != nil:
-		var steps []problem.Advice
-		for _, advice := range s.Advice {
-			steps = append(steps, problem.Sayf("%s", advice))
-		}
-		return append(steps, step)
+		return append(slices.Clip(s.Advice), step)
 	}
 	return []problem.Advice{nextStep(env, s)}
 }
@@ -178,7 +175,7 @@ func tables(s *encrypt.Status, showBackups bool) [][][]string {
 	servers := [][]string{{"API SERVER", "STATE", "CONFIG", "WRITE KEY", "KNOWN BY", "DETAIL"}}
 	for _, v := range s.Servers {
 		servers = append(servers,
-			[]string{v.Name, string(v.State), shortHash(v.ConfigHash), v.WriteKey, string(v.Evidence), v.Detail})
+			[]string{v.Name, string(v.State), shortHash(string(v.ConfigHash)), v.WriteKey, string(v.Evidence), v.Detail})
 	}
 	nodes := [][]string{{"NODE", "STAGE", "CONFIG"}}
 	for _, node := range s.Nodes {
@@ -248,7 +245,9 @@ func printHistory(env *cli.Env, h *encrypt.History) error {
 	var rows [][]string
 	for _, run := range h.Runs {
 		result := "not verified"
-		if run.Error != "" {
+		if run.Refused {
+			result = "refused"
+		} else if run.Error != "" {
 			result = "failed"
 		} else if run.Verified {
 			result = "verified"

@@ -25,6 +25,19 @@ func (f Facts) ReadsSince(earlier Facts, resource string) map[config.Key]int {
 	return byKey(f.rise(f.Reads, f.baseline(earlier).Reads, resource))
 }
 
+// EncryptedResources are those that the server has read or written with a key, where its counters name them.
+func (f Facts) EncryptedResources() (resources []string) {
+	for _, counters := range []map[Series]float64{f.Reads, f.Writes} {
+		for series := range counters {
+			if series.Resource != "" && strings.HasPrefix(series.Prefix, "k8s:enc:") {
+				resources = append(resources, series.Resource)
+			}
+		}
+	}
+	slices.Sort(resources)
+	return slices.Compact(resources)
+}
+
 // MissesSince counts failed attempts to decrypt. One read can make several.
 func (f Facts) MissesSince(earlier Facts, resource string) int {
 	total := 0

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	identitySelector = "apiserver.kubernetes.io/identity=kube-apiserver"
+	// IdentitySelector selects the API servers' own Leases.
+	IdentitySelector = "apiserver.kubernetes.io/identity=kube-apiserver"
 	// ControlPlaneLabel marks the Nodes that run an API server.
 	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
 	// serviceName is in every API server's certificate, whichever address it is reached by.
@@ -25,7 +26,7 @@ const (
 
 func (f *Finder) readMembers(ctx context.Context) (members, error) {
 	var r members
-	leases, err := f.clients.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: identitySelector})
+	leases, err := f.clients.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: IdentitySelector})
 	if err != nil {
 		return r, fmt.Errorf("listing the API servers' Leases: %w", err)
 	}

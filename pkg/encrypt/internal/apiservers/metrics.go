@@ -38,6 +38,12 @@ type Facts struct {
 	KMSReads map[KMSKeyID]float64
 	// KMS has the current key of each KMS v2 provider.
 	KMS map[string]KMSKey
+	// BrokenWatches counts the watches that etcd ended by going away, as it does for a restore.
+	BrokenWatches int
+	// CacheChecks counts by resource how often the watch cache was found equal to etcd, which a server
+	// tries every five minutes from 1.34. StaleCaches are the resources for which it was not.
+	CacheChecks map[string]int
+	StaleCaches []string
 
 	// timings are sums of etcd's latency, to the nanosecond. Most stand still after the
 	// start, and no two processes share one, so they tell twins apart.
@@ -68,9 +74,14 @@ const (
 	requests        = "apiserver_request_total"
 	processStart    = "process_start_time_seconds"
 	buildInfo       = "kubernetes_build_info"
+	etcdCalls       = "grpc_client_handled_total"
+	cacheChecks     = "apiserver_storage_consistency_checks_total"
 )
 
-var wantedMetrics = []string{configPrefix, transformations, kmsStatus, kmsOperations, etcdLatency, requests, processStart, buildInfo}
+var wantedMetrics = []string{
+	configPrefix, transformations, kmsStatus, kmsOperations, etcdLatency, requests, processStart, buildInfo,
+	etcdCalls, cacheChecks,
+}
 
 // parseFacts drops unwanted lines as they stream by: a large cluster's metrics run to tens of megabytes.
 func parseFacts(metrics io.Reader) (Facts, error) {
@@ -93,6 +104,7 @@ func parseFacts(metrics io.Reader) (Facts, error) {
 	facts := Facts{
 		Writes: map[Series]float64{}, Reads: map[Series]float64{}, Misses: map[Series]float64{},
 		KMSReads: map[KMSKeyID]float64{}, KMS: map[string]KMSKey{}, timings: map[float64]struct{}{},
+		CacheChecks: map[string]int{},
 	}
 	for name, family := range families {
 		for _, metric := range family.GetMetric() {
@@ -120,6 +132,17 @@ func (f *Facts) add(name string, labels map[string]string, value float64) {
 	case requests:
 		if labels["resource"] == config.Secrets.Resource && labels["verb"] == "PUT" {
 			f.SecretUpdates += int(value)
+		}
+	case etcdCalls:
+		if labels["grpc_service"] == "etcdserverpb.Watch" && labels["grpc_code"] == "Unavailable" {
+			f.BrokenWatches += int(value)
+		}
+	case cacheChecks:
+		resource := strings.TrimSuffix(labels["resource"]+"."+labels["group"], ".")
+		if labels["status"] == "success" {
+			f.CacheChecks[resource] = int(value)
+		} else if labels["status"] == "failure" && value > 0 {
+			f.StaleCaches = append(f.StaleCaches, resource)
 		}
 	case etcdLatency:
 		if value > 0 {
@@ -168,13 +191,25 @@ func (f Facts) Loaded() time.Time {
 	return f.Started
 }
 
-// SameProcess tells servers apart by their start, to a hundredth of a second, and then by
-// their timings. A clock adjustment can shift the start by a whole second.
+// SameMoment compares two readings of a process's start, which is known to a hundredth of a second.
+// A clock adjustment can shift it by a whole second.
+func SameMoment(a, b time.Time) bool {
+	apart := a.Sub(b).Abs()
+	return apart == 0 || apart == time.Second
+}
+
+// ChecksItsCache is true of a server that answers every list from its watch cache, and compares that with etcd.
+func (f Facts) ChecksItsCache() bool { return f.Minor >= hashMinor }
+
+// Unconfigured is true of a server that runs without an encryption config.
+func (s Server) Unconfigured() bool { return s.Hash == "" && !s.Transforms && !s.AutomaticReload }
+
+// SameProcess tells servers apart by their start, and then by their timings.
 func (f Facts) SameProcess(other Facts) bool {
 	if f.IDHash != "" && other.IDHash != "" && f.IDHash != other.IDHash {
 		return false
 	}
-	if apart := f.Started.Sub(other.Started).Abs(); apart != 0 && apart != time.Second {
+	if !SameMoment(f.Started, other.Started) {
 		return false
 	}
 	for timing := range f.timings {

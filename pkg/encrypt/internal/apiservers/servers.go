@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,9 +25,13 @@ type Options struct {
 	URLs []string
 	// Ignore names servers that are gone for good.
 	Ignore []string
-	// Hosted control planes get new names at each rollout, so one that is down is gone.
+	// Hosted control planes have no Nodes, and get new names at each rollout. Pods shows which of those are gone.
 	Hosted bool
+	Pods   HostingPods
 }
+
+// HostingPods returns the names of the Pods beside a hosted control plane's config, or none if it may not.
+type HostingPods func(context.Context) []string
 
 // Finder keeps a connection to each server between surveys.
 type Finder struct {
@@ -72,7 +77,8 @@ func (f *Finder) Survey(ctx context.Context) Survey {
 		r, doubt = f.readMembers(ctx)
 	}
 	servers := withNamed(r.account(reached), failures.named)
-	survey := Survey{Doubt: doubt, Servers: slices.DeleteFunc(servers, func(s Server) bool { return f.excused(s, r) })}
+	gone := slices.Concat(f.options.Ignore, f.withoutPods(ctx, r))
+	survey := Survey{Doubt: doubt, Servers: slices.DeleteFunc(servers, func(s Server) bool { return excused(s, r, gone) })}
 	slices.SortStableFunc(survey.Servers, func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
 	return survey
 }
@@ -94,11 +100,33 @@ func withNamed(servers, unanswered []Server) []Server {
 }
 
 // excused never lets off a server that still renews its Lease: that one is not gone.
-func (f *Finder) excused(s Server, r members) bool {
+func excused(s Server, r members, gone []string) bool {
 	if s.Presence == Reached || slices.ContainsFunc(r.leases, func(i identity) bool { return s.Is(i.name) && i.age < renewedWithin }) {
 		return false
 	}
-	return f.options.Hosted && s.Presence == Down && !s.Named || slices.ContainsFunc(f.options.Ignore, s.Is)
+	return slices.ContainsFunc(gone, s.Is)
+}
+
+// withoutPods returns the Leases of hosted servers whose Pods are gone. Silence alone shows nothing, since a server
+// may be paused or cut off. Neither does a missing Pod, unless a server that runs is found among the Pods.
+func (f *Finder) withoutPods(ctx context.Context, r members) (gone []string) {
+	if f.options.Pods == nil || !slices.ContainsFunc(r.leases, func(i identity) bool { return i.age >= renewedWithin }) {
+		return nil
+	}
+	pods := f.options.Pods(ctx)
+	// A Pod's hostname is its name, cut to 63 characters.
+	hasPod := func(i identity) bool {
+		return slices.ContainsFunc(pods, func(pod string) bool { return strings.TrimRight(pod[:min(len(pod), 63)], "-.") == i.hostname })
+	}
+	if !slices.ContainsFunc(r.leases, func(i identity) bool { return i.live() && hasPod(i) }) {
+		return nil
+	}
+	for _, i := range r.leases {
+		if !hasPod(i) {
+			gone = append(gone, i.name)
+		}
+	}
+	return gone
 }
 
 // awaitsLastRenewal reports whether an ignored server may have stopped only moments ago.

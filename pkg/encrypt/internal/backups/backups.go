@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
@@ -137,4 +138,16 @@ func (s Source) Summary() Summary {
 		}
 	}
 	return summary
+}
+
+// SaveAs writes a config as an age file on this machine. It replaces no file, since that may have the last copy of a key.
+func SaveAs(path string, recipients agefile.Recipients, version *config.Config) error {
+	sealed, err := recipients.Encrypt(version.Bytes())
+	if err == nil {
+		err = files.Create(path, sealed)
+	}
+	if err != nil {
+		return fmt.Errorf("--to: %w", err)
+	}
+	return nil
 }

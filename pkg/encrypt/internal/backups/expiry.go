@@ -13,6 +13,8 @@ type Policy struct {
 	Before time.Time
 	// InConfig are the keys that every copy of the config has, and Needed those of stored objects.
 	InConfig, Needed []config.Material
+	// Unsure is set if some stored objects were not checked, so that any key may be needed.
+	Unsure bool
 	// SharedFolder is set if another cluster's backups could be among them, under the same names.
 	SharedFolder bool
 	// Recorded are the fingerprints of the keys in this cluster's history.
@@ -27,10 +29,9 @@ type Verdict struct {
 	Reason  string `json:"reason"`
 	// LastCopyOf are the keys that go with it. Snapshots that need one will no longer open.
 	LastCopyOf []Key `json:"lastCopyOf"`
+	// Locked and Unsure keep an old backup only because its keys, or the keys that are needed, are unknown.
+	Locked, Unsure bool `json:"-"`
 }
-
-// ReasonLocked keeps an old backup whose keys are unknown.
-const ReasonLocked = "its keys are unknown"
 
 // Expire has a verdict for each backup; they are given oldest first. An old one goes unless it
 // cannot be opened, may be another cluster's, or is the newest to have a needed key that would
@@ -43,7 +44,7 @@ func Expire(all []Source, p Policy) []Verdict {
 		case !backup.Taken.Before(p.Before):
 			v.Reason = "not old enough"
 		case backup.Locked:
-			v.Reason = ReasonLocked
+			v.Locked, v.Reason = true, "its keys are unknown"
 		case p.SharedFolder && slices.ContainsFunc(fingerprints(backup.Keys), func(f string) bool { return !ours[f] }):
 			v.Reason = "it may be another cluster's: no key links it to this config"
 		default:
@@ -58,10 +59,14 @@ func Expire(all []Source, p Policy) []Verdict {
 		}
 	}
 	for i, backup := range slices.Backward(all) {
-		if j := slices.IndexFunc(backup.Keys, func(m config.Material) bool {
-			return m.Key != config.Plaintext && holds(p.Needed, m) && !holds(left, m)
-		}); j >= 0 {
-			verdicts[i].Delete, verdicts[i].Reason = false, "stored objects need "+keyOf(backup.Keys[j]).String()
+		for _, m := range backup.Keys {
+			if m.Key == config.Plaintext || holds(left, m) || !p.Unsure && !holds(p.Needed, m) {
+				continue
+			}
+			verdicts[i].Delete, verdicts[i].Reason = false, "stored objects need "+keyOf(m).String()
+			if !holds(p.Needed, m) {
+				verdicts[i].Unsure, verdicts[i].Reason = true, "objects that were not checked may need "+keyOf(m).String()
+			}
 			left = append(left, backup.Keys...)
 		}
 	}
@@ -107,7 +112,5 @@ func fingerprints(keys []config.Material) (all []string) {
 
 // holds goes by a local key's bytes, since any name can be given to them.
 func holds(keys []config.Material, m config.Material) bool {
-	return slices.ContainsFunc(keys, func(other config.Material) bool {
-		return other == m || m.Key.Provider.IsLocal() && slices.Equal(other.Bytes(), m.Bytes())
-	})
+	return slices.ContainsFunc(keys, m.SameBytes)
 }

@@ -20,6 +20,8 @@ type Recipients struct {
 	Keys agefile.Recipients
 	// Dropped are the remembered keys that ReplaceRecipients leaves out.
 	Dropped []string
+	// InCluster is set if the cluster has to keep an encrypted copy of the config too.
+	InCluster bool
 	// behind are the copies that do not remember Keys yet.
 	behind []location.Location
 }
@@ -32,7 +34,7 @@ func ReadRecipients(ctx context.Context, copies []location.Location, given agefi
 	remembered := make([]agefile.Recipients, len(copies))
 	for i, c := range copies {
 		var err error
-		if remembered[i], err = rememberedBy(ctx, c); err != nil {
+		if remembered[i], err = r.rememberedBy(ctx, c); err != nil {
 			return Recipients{}, err
 		}
 		if remembered[i] == nil {
@@ -64,7 +66,7 @@ func ReplaceRecipients(ctx context.Context, copies []location.Location, given ag
 	}
 	r := Recipients{Keys: given}
 	for _, c := range copies {
-		remembered, err := rememberedBy(ctx, c)
+		remembered, err := r.rememberedBy(ctx, c)
 		if err != nil && !errors.Is(err, errDamaged) {
 			return Recipients{}, err
 		}
@@ -82,7 +84,16 @@ func ReplaceRecipients(ctx context.Context, copies []location.Location, given ag
 
 var errDamaged = errors.New("it is not a list of age public keys")
 
-func rememberedBy(ctx context.Context, c location.Location) (agefile.Recipients, error) {
+// inClusterLine is a comment to age, so that the list still serves as its recipients file.
+const inClusterLine = "# It also keeps an encrypted copy of the config in the cluster.\n"
+
+// SetInCluster changes what the copies are to remember of that.
+func (r *Recipients) SetInCluster(inCluster bool, copies []location.Location) {
+	r.InCluster, r.behind = inCluster, copies
+}
+
+// rememberedBy also notes whether that copy's list asks for a copy in the cluster.
+func (r *Recipients) rememberedBy(ctx context.Context, c location.Location) (agefile.Recipients, error) {
 	list, err := location.RecipientListOf(c)
 	if errors.Is(err, location.ErrNoArchive) {
 		return nil, nil
@@ -97,6 +108,7 @@ func rememberedBy(ctx context.Context, c location.Location) (agefile.Recipients,
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
 	}
+	r.InCluster = r.InCluster || bytes.Contains(text, []byte(strings.TrimSpace(inClusterLine)))
 	recipients, err := agefile.ParseRecipients("", []string{string(text)})
 	if err != nil {
 		return nil, problem.Failf("reading the backup recipients of %s: %w", c, errDamaged).
@@ -112,6 +124,9 @@ func (r Recipients) Remembered() bool { return len(r.behind) == 0 }
 func (r *Recipients) Remember(ctx context.Context) error {
 	text := "# kubectl secrets encrypts the config's backups to these age keys.\n" +
 		strings.Join(r.Keys.Strings(), "\n") + "\n"
+	if r.InCluster {
+		text += inClusterLine
+	}
 	for _, c := range r.behind {
 		list, err := location.RecipientListOf(c)
 		if err == nil {
@@ -120,7 +135,7 @@ func (r *Recipients) Remember(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("remembering the backup recipients of %s: %w", c, err)
 		}
-		if stored, err := rememberedBy(ctx, c); err != nil || !slices.Equal(stored.Strings(), r.Keys.Strings()) {
+		if stored, err := r.rememberedBy(ctx, c); err != nil || !slices.Equal(stored.Strings(), r.Keys.Strings()) {
 			return errors.Join(fmt.Errorf("the backup recipients of %s do not read back", c), err)
 		}
 	}

@@ -23,6 +23,9 @@ type Source struct {
 	Taken time.Time
 	// Encrypted is set for an age file, and Locked if no identity opens it.
 	Encrypted, Locked bool
+	// Forgeable is set if more people could have written it than can read the keys. A key from it counts
+	// only once it has decrypted something that is stored.
+	Forgeable bool
 	// Config is nil unless the file is one.
 	Config *config.Config
 	// Keys have no names unless the file is a config.

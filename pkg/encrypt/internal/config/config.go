@@ -30,8 +30,11 @@ type Config struct {
 	Layout Layout
 
 	data []byte
+	hash Hash
 	// slots has, for each entry, the place and the bytes of each of its Keys.
 	slots [][]slot
+	// materials has the same keys with their bytes.
+	materials [][]Material
 }
 
 type slot struct {
@@ -44,12 +47,7 @@ type slot struct {
 func (c *Config) Bytes() []byte { return c.data }
 
 // Hash is empty for the absence of a config.
-func (c *Config) Hash() Hash {
-	if c.data == nil {
-		return ""
-	}
-	return HashOf(c.data)
-}
+func (c *Config) Hash() Hash { return c.hash }
 
 // Parse decodes and validates data with kube-apiserver's own code.
 func Parse(data []byte) (*Config, error) {
@@ -57,7 +55,7 @@ func Parse(data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{data: data}
+	c := &Config{data: data, hash: HashOf(data)}
 	for _, entry := range decoded.Resources {
 		c.addEntry(entry)
 	}
@@ -92,6 +90,7 @@ func (c *Config) addEntry(decoded apiserver.ResourceConfiguration) {
 		}
 	}
 	c.Layout, c.slots = append(c.Layout, entry), append(c.slots, slots)
+	c.materials = append(c.materials, materialsOf(entry, slots))
 }
 
 // checkNames is stricter than the server. One entry may have two keys of one name, as it does
@@ -99,7 +98,7 @@ func (c *Config) addEntry(decoded apiserver.ResourceConfiguration) {
 func (c *Config) checkNames() error {
 	for i, entry := range c.Layout {
 		for j, key := range entry.Keys {
-			materials := c.materialsIn(i)
+			materials := c.materials[i]
 			duplicate := slices.Index(materials, materials[j]) != j
 			for other := range i {
 				shared := slices.ContainsFunc(entry.Resources, func(r schema.GroupResource) bool {

@@ -13,20 +13,6 @@ const markText = "# kubectl secrets added this line to see the API servers load 
 
 var markLine = regexp.MustCompile(`\r?\n(?:` + regexp.QuoteMeta(markText) + `\w+|\t[ \t]{16})\r?\n$`)
 
-// renderedHeader matches the comment that Ansible, Puppet, Chef, Salt and their like put in a file.
-var renderedHeader = regexp.MustCompile(`(?im)^\x{feff}?[ \t]*#.*?(ansible[ _-]managed|(managed|generated|rendered|controlled) (by|with) \w+|do not (edit|modify|change))`)
-
-// RenderedHeader returns the words of a comment which says that a tool renders the file, if it has one.
-func (c *Config) RenderedHeader() string {
-	if c == nil {
-		return ""
-	}
-	if match := renderedHeader.FindSubmatch(c.data); match != nil {
-		return string(match[1])
-	}
-	return ""
-}
-
 // Mark returns the config with a new, random mark.
 func (c *Config) Mark() (*Config, error) {
 	e := c.edit()

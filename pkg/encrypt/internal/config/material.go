@@ -37,6 +37,11 @@ func (m Material) Bytes() []byte {
 	return secret
 }
 
+// SameBytes reports whether two keys are one, whatever their names.
+func (m Material) SameBytes(other Material) bool {
+	return m == other || m.Key.Provider.IsLocal() && other.Key.Provider.IsLocal() && m.secret == other.secret
+}
+
 // Fingerprint identifies a local key's bytes, whatever its name: the first 16 digits of their SHA-256.
 func (m Material) Fingerprint() string {
 	if m.Bytes() == nil {
@@ -50,7 +55,7 @@ func (m Material) Fingerprint() string {
 func (c *Config) Materials() []Material {
 	var all []Material
 	for entry := range c.Layout {
-		all = appendNew(all, c.materialsIn(entry)...)
+		all = appendNew(all, c.materials[entry]...)
 	}
 	return all
 }
@@ -59,17 +64,20 @@ func (c *Config) Materials() []Material {
 func (c *Config) Material(key Key) Material {
 	for entry := range c.Layout {
 		if i := slices.Index(c.Layout[entry].Keys, key); i >= 0 {
-			return c.materialsIn(entry)[i]
+			return c.materials[entry][i]
 		}
 	}
 	return Material{}
 }
 
+// MaterialsIn returns the keys of the entry at that index of the Layout.
+func (c *Config) MaterialsIn(entry int) []Material { return c.materials[entry] }
+
 // MaterialsOf returns the keys of a resource, in the order in which a server tries them.
 func (c *Config) MaterialsOf(resource schema.GroupResource) []Material {
 	var all []Material
 	for _, entry := range c.Layout.Governing(resource) {
-		all = append(all, c.materialsIn(entry)...)
+		all = append(all, c.materials[entry]...)
 	}
 	if all == nil {
 		return []Material{{Key: Plaintext}}
@@ -77,10 +85,10 @@ func (c *Config) MaterialsOf(resource schema.GroupResource) []Material {
 	return all
 }
 
-func (c *Config) materialsIn(entry int) []Material {
+func materialsOf(entry Entry, slots []slot) []Material {
 	var all []Material
-	for i, key := range c.Layout[entry].Keys {
-		m := Material{Key: Key{Provider: key.Provider, Name: key.Name}, secret: c.slots[entry][i].secret}
+	for i, key := range entry.Keys {
+		m := Material{Key: Key{Provider: key.Provider, Name: key.Name}, secret: slots[i].secret}
 		if secret := m.Bytes(); secret != nil {
 			m = NewMaterial(m.Key, secret)
 		} else if key == Plaintext {
@@ -107,6 +115,34 @@ func (c *Config) AddReadKey(resource schema.GroupResource, m Material) (*Config,
 			Hintf("write the config as plain YAML or JSON, without anchors or merge keys")
 	}
 	return next, nil
+}
+
+// Only returns the config without the local keys that are not trusted. An entry that loses its write key
+// writes with its next key, or else with the config's first trusted one.
+func (c *Config) Only(trusted func(Material) bool) (*Config, error) {
+	first := slices.IndexFunc(c.Materials(), func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) })
+	if first < 0 {
+		return nil, errors.New("none of its keys opens a stored object")
+	}
+	e := c.edit()
+	for i, entry := range c.Layout {
+		materials := c.materials[i]
+		doubted := func(m Material) bool { return m.Key.Provider.IsLocal() && !trusted(m) }
+		if doubted(materials[0]) {
+			writer := c.Materials()[first]
+			if j := slices.IndexFunc(materials, func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) }); j >= 0 {
+				writer = materials[j]
+			}
+			e.addKey(i, writer.Key, writer.secret)
+			e.promote(i, writer.Key)
+		}
+		for j, m := range slices.Backward(materials) {
+			if doubted(m) {
+				e.removeKey(i, entry.Keys[j])
+			}
+		}
+	}
+	return e.finish()
 }
 
 func (c *Config) placeFor(resource schema.GroupResource, m Material) (yamledit.Path, yamledit.Value) {
@@ -143,7 +179,7 @@ func (c *Config) extends(earlier *Config) bool {
 		if entry >= len(c.Layout) || !slices.Equal(c.Layout[entry].Resources, earlier.Layout[entry].Resources) {
 			return false
 		}
-		had, has := earlier.materialsIn(entry), c.materialsIn(entry)
+		had, has := earlier.materials[entry], c.materials[entry]
 		if had[0] != has[0] || slices.ContainsFunc(had, func(m Material) bool { return !slices.Contains(has, m) }) {
 			return false
 		}
@@ -154,7 +190,7 @@ func (c *Config) extends(earlier *Config) bool {
 // SameKeysAs reports whether two configs differ at most in their layout on the page.
 func (c *Config) SameKeysAs(other *Config) bool {
 	for entry := range min(len(c.Layout), len(other.Layout)) {
-		if !slices.Equal(c.materialsIn(entry), other.materialsIn(entry)) {
+		if !slices.Equal(c.materials[entry], other.materials[entry]) {
 			return false
 		}
 	}

@@ -120,7 +120,7 @@ func TestWarnings(t *testing.T) {
 		"has /k/c: kubeadm does not copy":              {crashing, kubeadm(fullRecord, "/k/c").on("", "")},
 	} {
 		for _, f := range facts {
-			if got := strings.Join(f.Warnings(), "\n"); !strings.Contains(got, want) || want == "" && got != "" {
+			if got := strings.Trim(fmt.Sprint(f.Warnings()), "[]"); !strings.Contains(got, want) || want == "" && got != "" {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		}
@@ -136,7 +136,7 @@ func TestAMountThatMayHoldAKMSSocket(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	f.Servers[0].Mounts = append(f.Servers[0].Mounts, staticpod.Mount{HostPath: "/run/kms", MountPath: "/kms"})
-	if got := f.KMSWarnings(); len(got) != 1 || !strings.Contains(got[0], "mount of /run/kms from") {
+	if got := f.KMSWarnings(); len(got) != 1 || !strings.Contains(got[0].Text, "mount of /run/kms from") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -2,15 +2,15 @@ package distro
 
 // Summary is what can be told of the config without starting a Pod.
 type Summary struct {
-	Name string
+	Name string `json:"name"`
 	// Files are the copies that the API servers read, as NODE:PATH.
-	Files []string
+	Files []string `json:"files,omitempty"`
 	// Auto is set if Find leads to a config that we may edit, or to servers that we may give one.
-	Auto bool
+	Auto bool `json:"auto"`
 	// SSHFlags name the copies where only a login can reach them.
-	SSHFlags string
+	SSHFlags string `json:"sshFlags,omitempty"`
 	// Procedure is how the key is changed, where it belongs to the distribution.
-	Procedure string
+	Procedure string `json:"procedure,omitempty"`
 }
 
 // Summarise also returns the finding, as far as it got.

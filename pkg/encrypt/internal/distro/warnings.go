@@ -1,42 +1,44 @@
 package distro
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/staticpod"
 )
 
 // Warnings name what will cost a kubeadm cluster its Secrets later, though all may be well now.
-func (f Facts) Warnings() (warnings []string) {
+func (f Facts) Warnings() (warnings []problem.Advice) {
 	first := slices.IndexFunc(f.Servers, func(server staticpod.Server) bool { return server.ConfigPath != "" })
 	if first < 0 || f.ClusterConfiguration == "" {
 		return nil
 	}
 	configured := f.Servers[first]
 	if missing, err := staticpod.Unrecorded(f.ClusterConfiguration, configured.Setup); err == nil && missing != "" {
-		remedy := "'enable' records it there"
+		warning := problem.Sayf("an upgrade by kubeadm would drop %s from the API servers, which then could not read what is "+
+			"encrypted, unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it. Add it to your own kubeadm "+
+			"config file, from which the phase upload-config overwrites that ConfigMap, and ", missing)
 		if owner, managed := f.Owner(); managed {
-			remedy = "add it through " + string(owner.Name) + ", which writes that ConfigMap"
+			warning.Text += "add it through " + string(owner.Name) + ", which writes it too"
+		} else {
+			warning = problem.Advise(warning.Text+"record it there", problem.Plugin("enable"))
 		}
-		warnings = append(warnings, fmt.Sprintf("'kubeadm upgrade' would drop %s from the API servers, which then could not read what is encrypted, "+
-			"unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it; %s. "+
-			"kubeadm's phase upload-config overwrites that ConfigMap, so add it to your own kubeadm config file too.", missing, remedy))
+		warnings = append(warnings, warning)
 	}
 	for _, server := range f.Servers {
 		switch {
 		case server.ConfigFlag == "":
-			warnings = append(warnings, fmt.Sprintf("The API server on %s runs without the encryption config, which %s has at %s. It cannot read what the others encrypt.",
+			warnings = append(warnings, problem.Sayf("The API server on %s runs without the encryption config, which %s has at %s. It cannot read what the others encrypt.",
 				server.Node, configured.Node, configured.ConfigPath))
 		case !server.Ready && server.ConfigPath != "":
-			warnings = append(warnings, fmt.Sprintf("The API server on %s is not ready. Check that the node has %s: kubeadm does not copy it to a node that joins.",
+			warnings = append(warnings, problem.Sayf("The API server on %s is not ready. Check that the node has %s: kubeadm does not copy it to a node that joins.",
 				server.Node, server.ConfigPath))
 		}
 	}
 	for _, node := range f.ControlPlane {
 		if !slices.ContainsFunc(f.Servers, func(server staticpod.Server) bool { return server.Node == node.Name }) {
-			warnings = append(warnings, fmt.Sprintf("The control-plane node %s shows no API server. Check that it has %s: kubeadm does not copy it to a node that joins.",
+			warnings = append(warnings, problem.Sayf("The control-plane node %s shows no API server. Check that it has %s: kubeadm does not copy it to a node that joins.",
 				node.Name, configured.ConfigPath))
 		}
 	}
@@ -44,10 +46,10 @@ func (f Facts) Warnings() (warnings []string) {
 }
 
 // KMSWarnings are for a config with a KMS provider, whose socket the servers reach through a mount of its own.
-func (f Facts) KMSWarnings() []string {
+func (f Facts) KMSWarnings() []problem.Advice {
 	for _, server := range f.Servers {
 		if dirs := staticpod.OtherUnrecordedMounts(f.ClusterConfiguration, server); dirs != nil && f.ClusterConfiguration != "" {
-			return []string{fmt.Sprintf("'kubeadm upgrade' would drop the mount of %s from the API servers, unless a patch of yours adds it. "+
+			return []problem.Advice{problem.Sayf("an upgrade by kubeadm would drop the mount of %s from the API servers, unless a patch of yours adds it. "+
 				"If the KMS plugin's socket is there, add it to apiServer.extraVolumes in the ConfigMap kubeadm-config.", strings.Join(dirs, ", "))}
 		}
 	}
@@ -55,8 +57,8 @@ func (f Facts) KMSWarnings() []string {
 }
 
 // LostFlag is the advice where no API server has a config, but may have had one.
-const LostFlag = "if the API servers had a config until lately, as before an upgrade, do not run 'enable': put --" + staticpod.ConfigFlag +
-	" and its mount back in their manifests; see 'kubectl secrets help recovery'"
+var LostFlag = problem.Advise("if the API servers had a config until lately, as before an upgrade, do not turn encryption "+
+	"on anew: put --"+staticpod.ConfigFlag+" and its mount back in their manifests; see", problem.Help("recovery"))
 
 // MayHaveLostFlag is for a cluster where no server has a config. A server that meets encrypted objects is never ready.
 func (f Facts) MayHaveLostFlag() bool {

@@ -97,32 +97,58 @@ type Count struct {
 
 // Take counts. The pages are not of one revision, which compaction could take away:
 // while all servers write with one key, no object can slip back behind the scan.
-func (s *Store) Take(ctx context.Context, served []schema.GroupResource, known []config.Key, progress func(done, total int)) (*Count, error) {
+func (s *Store) Take(
+	ctx context.Context, served []schema.GroupResource, known []config.Key, progress func(done, total int),
+) (*Count, error) {
 	c := &Count{Groups: map[Group]Tally{}, store: s, seed: maphash.MakeSeed(), paths: map[uint64]struct{}{}}
 	folders := newFolders(served)
-	from, end, limit := s.prefix, clientv3.GetPrefixRangeEnd(s.prefix), minPage
-	for {
-		page, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(int64(limit)))
-		if err != nil {
-			return nil, err
-		}
-		if err := checkAdvances(page, from); err != nil {
-			return nil, err
-		}
-		total, size := len(c.paths)+int(page.Count), 1
+	return c, s.eachPage(ctx, func(page *clientv3.GetResponse) {
+		total := len(c.paths) + int(page.Count)
 		for _, kv := range page.Kvs {
 			path := strings.TrimPrefix(string(kv.Key), s.prefix)
 			group := Group{Resource: folders.resourceOf(path), Key: config.KeyOfValue(kv.Value, known)}
 			c.Groups[group] = Tally{Count: c.Groups[group].Count + 1, Example: string(kv.Key)}
 			c.paths[maphash.String(c.seed, path)] = struct{}{}
-			from, size = string(kv.Key)+"\x00", size+len(kv.Value)
 		}
 		progress(len(c.paths), total)
+	})
+}
+
+func (s *Store) eachPage(ctx context.Context, visit func(*clientv3.GetResponse)) error {
+	from, end, limit := s.prefix, clientv3.GetPrefixRangeEnd(s.prefix), minPage
+	for {
+		page, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(int64(limit)))
+		if err != nil {
+			return err
+		}
+		if err := checkAdvances(page, from); err != nil {
+			return err
+		}
+		visit(page)
 		if !page.More {
-			return c, nil
+			return nil
+		}
+		size := 1
+		for _, kv := range page.Kvs {
+			from, size = string(kv.Key)+"\x00", size+len(kv.Value)
 		}
 		limit = max(minPage, min(maxPage, 2*limit, limit*pageBytes/size))
 	}
+}
+
+// Lacks reports whether this etcd keeps the API servers' Leases, and yet never had that revision of one.
+// It is then another cluster's, even if it was restored from a snapshot of the same.
+func (s *Store) Lacks(ctx context.Context, lease string, revision int64) bool {
+	const folder = "leases/kube-system/"
+	kept, err := s.get(ctx, s.prefix+folder+"apiserver-", clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil || kept.Count == 0 {
+		return false
+	}
+	if kept.Header.Revision < revision {
+		return true
+	}
+	then, err := s.get(ctx, s.prefix+folder+lease, clientv3.WithRev(revision))
+	return err == nil && (len(then.Kvs) == 0 || then.Kvs[0].ModRevision != revision)
 }
 
 // checkAdvances catches a store that ignores where a range starts, which would be counted for ever.

@@ -3,7 +3,6 @@ package etcdcount
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -18,25 +17,11 @@ func (s *Store) Prefix() string { return s.prefix }
 
 // Scan hands over every value of the cluster. It misses none that exists throughout.
 func (s *Store) Scan(ctx context.Context, visit func(path string, value []byte)) error {
-	from, end, limit := s.prefix, clientv3.GetPrefixRangeEnd(s.prefix), minPage
-	for {
-		page, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(int64(limit)))
-		if err != nil {
-			return err
-		}
-		start, size := from, 1
+	return s.eachPage(ctx, func(page *clientv3.GetResponse) {
 		for _, kv := range page.Kvs {
 			visit(string(kv.Key), kv.Value)
-			from, size = string(kv.Key)+"\x00", size+len(kv.Value)
 		}
-		if !page.More {
-			return nil
-		}
-		if from <= start {
-			return fmt.Errorf("reading etcd: the page after %q does not advance", start)
-		}
-		limit = max(minPage, min(maxPage, 2*limit, limit*pageBytes/size))
-	}
+	})
 }
 
 // Swap replaces one value with what change makes of it, unless it was written meanwhile.

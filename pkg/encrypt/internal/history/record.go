@@ -32,6 +32,8 @@ type Record struct {
 	Verified     bool     `json:"verified"`
 	Verification []string `json:"verification"`
 	Error        string   `json:"error,omitempty"`
+	// Refused is set if the run ended with an Error before it had changed anything. It then has no Keys.
+	Refused bool `json:"refused,omitempty"`
 }
 
 // Key is a key or a KMS provider.

@@ -108,3 +108,20 @@ func with(data map[string]string, r Record) (map[string]string, error) {
 	next[at.Format(entryName)] = string(encoded)
 	return next, nil
 }
+
+// Annotation returns one of the ConfigMap's annotations, or nothing if that cannot be read.
+func Annotation(ctx context.Context, core typedcorev1.ConfigMapsGetter, name string) string {
+	stored, err := get(ctx, core)
+	if err != nil {
+		return ""
+	}
+	return stored.Annotations[name]
+}
+
+// Annotate has a field manager of its own, so that it and Append leave each other's fields alone.
+func Annotate(ctx context.Context, core typedcorev1.ConfigMapsGetter, name, value string) error {
+	next := applycorev1.ConfigMap(Name, metav1.NamespaceSystem).WithAnnotations(map[string]string{name: value})
+	options := metav1.ApplyOptions{FieldManager: kube.FieldManager + "-journal", Force: true}
+	_, err := core.ConfigMaps(metav1.NamespaceSystem).Apply(ctx, next, options)
+	return err
+}

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/decrypt"
 )
@@ -81,4 +82,13 @@ func (f *Found) add(sealed []byte, identities agefile.Identities) {
 	} else if c, err := config.Parse(text); err == nil {
 		f.Configs = distinct(append(f.Configs, c))
 	}
+}
+
+// Sources has one for each config, and one for each file that stayed closed.
+func (f Found) Sources() (sources []backups.Source) {
+	for _, c := range f.Configs {
+		local := slices.DeleteFunc(c.Materials(), func(m config.Material) bool { return !m.Key.Provider.IsLocal() })
+		sources = append(sources, backups.Source{Name: Source, Encrypted: true, Forgeable: true, Config: c, Keys: local})
+	}
+	return append(sources, slices.Repeat([]backups.Source{{Name: Source, Encrypted: true, Locked: true}}, f.Locked)...)
 }

@@ -35,6 +35,7 @@ const (
 	configAnnotation       = "kubectl-secrets.io/config-"
 	fingerprintsAnnotation = "kubectl-secrets.io/fingerprints"
 	recipientsAnnotation   = "kubectl-secrets.io/encrypted-to"
+	hashAnnotation         = "kubectl-secrets.io/config-hash"
 	digestAnnotation       = "kubectl-secrets.io/digest"
 )
 
@@ -71,6 +72,8 @@ type Copy struct {
 	Kind Kind
 	// Fingerprints and Recipients are what the object says of itself. They are only to be shown.
 	Fingerprints, Recipients []string
+	// ConfigHash is that of the first config, by the object's own word too.
+	ConfigHash config.Hash
 
 	sealed []string
 	digest string
@@ -141,6 +144,7 @@ func copyIn(kind Kind, annotations map[string]string) Copy {
 		Kind:         kind,
 		Fingerprints: strings.Fields(annotations[fingerprintsAnnotation]),
 		Recipients:   strings.Fields(annotations[recipientsAnnotation]),
+		ConfigHash:   config.Hash(annotations[hashAnnotation]),
 		digest:       annotations[digestAnnotation],
 	}
 	for i := 1; annotations[configAnnotation+strconv.Itoa(i)] != ""; i++ {
@@ -193,6 +197,7 @@ func seal(recipients agefile.Recipients, configs []*config.Config) (map[string]s
 	}
 	annotations[fingerprintsAnnotation] = strings.Join(fingerprints(keys), " ")
 	annotations[recipientsAnnotation] = strings.Join(recipients.Strings(), " ")
+	annotations[hashAnnotation] = string(configs[0].Hash())
 	annotations[digestAnnotation] = digestOf(sealed, recipients, configs)
 	return annotations, nil
 }

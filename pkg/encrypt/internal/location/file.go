@@ -21,7 +21,7 @@ func (f file) String() string { return f.path }
 func (f file) Host() string   { return "localhost" }
 func (f file) Path() string   { return f.path }
 
-func (f file) Read(context.Context) (Copy, error) {
+func (f file) Read(ctx context.Context) (Copy, error) {
 	data, err := files.Read(f.path)
 	if err != nil {
 		return Copy{}, err
@@ -32,7 +32,9 @@ func (f file) Read(context.Context) (Copy, error) {
 		return Copy{}, err
 	}
 	realPath, err := f.realPath()
-	return Copy{Data: data, Written: written, Owner: ownerInComments(data), RealPath: realPath}, err
+	return Copy{
+		Data: data, Written: written, Owner: ownerInComments(data), RealPath: realPath, Readers: localReaders(ctx, f.path),
+	}, err
 }
 
 func (f file) realPath() (string, error) {

@@ -36,6 +36,8 @@ type Copy struct {
 	Written time.Time
 	// Owner is nil unless the copy shows that something else writes it.
 	Owner *Owner
+	// Readers are the processes on the copy's host that were started with it.
+	Readers []Reader
 	// RealPath is the file behind any links.
 	RealPath string
 }

@@ -50,25 +50,12 @@ func TestAFileThatChangedIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestManagedPaths(t *testing.T) {
-	for path, want := range map[string]string{
-		"/var/lib/rancher/k3s/server/cred/encryption-config.json":                                               "k3s://",
-		"/etc/kubernetes/static-pod-resources/kube-apiserver-pod-7/secrets/encryption-config/encryption-config": "OpenShift",
-		"/system/secrets/kubernetes/kube-apiserver/encryptionconfig.yaml":                                       "Talos",
-		"/srv/kubernetes/kube-apiserver/encryptionconfig.yaml":                                                  "kOps",
-		"/etc/kubernetes/etcd-encryption-secret/encryption-configuration.yaml":                                  "Gardener",
-		"/etc/kubernetes/ssl/encryption.yaml":                                                                   "RKE1",
-		"/etc/kubernetes/ssl/secrets_encryption.yaml":                                                           "--key-name key",
-		"/etc/kubernetes/encryption-providers/encryption-providers.yaml":                                        "kubeone apply",
-	} {
-		if hints := strings.Join(problem.Hints(CheckWritable(file{path: path}, path, false)), " "); !strings.Contains(hints, want) {
-			t.Errorf("%s: the hints are %q, want %s", path, hints, want)
-		}
-		if allowed := CheckWritable(file{path: path}, path, true) == nil; allowed == (want == "k3s://") {
-			t.Errorf("%s: allowed by the override: %v", path, allowed)
-		}
+func TestASupervisorsFileIsNeverWritten(t *testing.T) {
+	const path = "/var/lib/rancher/k3s/server/cred/encryption-config.json"
+	if hints := strings.Join(problem.Hints(CheckWritable(file{path: path}, path)), " "); !strings.Contains(hints, "k3s://") {
+		t.Errorf("the hints are %q", hints)
 	}
-	if err := CheckWritable(file{}, "/etc/kubernetes/enc/enc.yaml", false); err != nil {
+	if err := CheckWritable(file{}, "/etc/kubernetes/enc/enc.yaml"); err != nil {
 		t.Errorf("a file of the user's: %v", err)
 	}
 }

@@ -45,7 +45,7 @@ func (r remote) Host() string   { return r.host }
 func (r remote) Path() string   { return r.path }
 
 func (r remote) Read(ctx context.Context) (Copy, error) {
-	out, err := r.shell.run(ctx, r.folders(nodepod.Read)[:1], nil, readScript, r.path)
+	out, err := r.shell.run(ctx, r.folders(nodepod.Read)[:1], nil, readersScript+readScript, r.path)
 	if err != nil {
 		return Copy{}, err
 	}
@@ -55,7 +55,10 @@ func (r remote) Read(ctx context.Context) (Copy, error) {
 	}
 	seconds, err := strconv.ParseInt(string(out[at[2]:at[3]]), 10, 64)
 	data, realPath := out[at[1]:], string(out[at[4]:at[5]])
-	return Copy{Data: data, Written: time.Unix(seconds, 0), Owner: ownerInComments(data), RealPath: realPath}, err
+	return Copy{
+		Data: data, Written: time.Unix(seconds, 0), Owner: ownerInComments(data), RealPath: realPath,
+		Readers: parseReaders(out[:at[0]+1]),
+	}, err
 }
 
 func (r remote) Replace(ctx context.Context, previous, next []byte) (string, error) {

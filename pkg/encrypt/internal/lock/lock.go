@@ -146,7 +146,7 @@ func (l *Lock) Renew(ctx context.Context, journal *Journal) error {
 	return l.update(ctx, func(lease *coordinationv1.Lease) {
 		l.stamp(lease)
 		if journal != nil {
-			annotate(lease, journalAnnotation, *journal)
+			annotate(lease, JournalAnnotation, *journal)
 		}
 	})
 }

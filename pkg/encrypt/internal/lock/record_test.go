@@ -27,7 +27,8 @@ func TestReadsTheStoredFormat(t *testing.T) {
 	renewed := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	journal := Journal{
 		From: "sha256:a", To: "sha256:b", Stage: "rotate", Edited: renewed, LastLoad: renewed.AddDate(0, 0, -1),
-		Reloaded: []string{"cp1"}, Chosen: "sha256:c", Rewritten: "sha256:d",
+		Reloaded: []string{"cp1"},
+		Phases:   []PhaseRecord{{Phase: Rewritten, Config: "sha256:d"}, {Phase: Promoted, Config: "sha256:c"}},
 	}
 	for age, want := range map[time.Duration]Record{
 		4 * time.Second: {Holder: "laptop", Progress: Progress{"reencrypt", "Rewriting", true, 2, 5}, Journal: journal},
@@ -36,5 +37,14 @@ func TestReadsTheStoredFormat(t *testing.T) {
 		if got := recordOf(&lease, renewed.Add(age)); !reflect.DeepEqual(got, want) {
 			t.Errorf("after %s: got %+v, want %+v", age, got, want)
 		}
+	}
+}
+
+func TestThePhasesOfFormat2AreMigrated(t *testing.T) {
+	journal := DecodeJournal(`{"to":"sha256:b","stage":"rotate","owed":"sha256:b","demoted":["old"],"command":"rotate",
+		"added":{"name":"new","at":"2026-01-01T00:00:00Z","config":"sha256:a"},"copies":["cp1 2026-01-01T00:00:00Z"]}`)
+	want := []PhaseRecord{{Phase: Promoted, Config: "sha256:b"}, {Phase: Prepared, Config: "sha256:a", Prepared: "new"}}
+	if !reflect.DeepEqual(journal.Phases, want) || journal.Added.Name != "new" || journal.Added.At.IsZero() {
+		t.Errorf("got %+v, want the phases %+v", journal, want)
 	}
 }

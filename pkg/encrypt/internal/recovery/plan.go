@@ -1,3 +1,4 @@
+// Package recovery works out which keys a config lacks, and where they are. It does no I/O.
 package recovery
 
 import (
@@ -7,6 +8,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/decrypt"
 )
 
 // Proof is why a key is believed to be the right one.
@@ -16,7 +18,7 @@ type Proof string
 const (
 	// Decrypted is a key that opened the stored bytes.
 	Decrypted Proof = "decrypted"
-	// Loaded is a key of the very file that a server, which reads the objects, has loaded.
+	// Loaded is a key of the very file that a server, which uses the key, has loaded.
 	Loaded Proof = "loaded"
 	// ByName is a key with the name that the objects need: a generated name, or a KMS provider's.
 	ByName Proof = "name"
@@ -27,23 +29,183 @@ const (
 // Addition is a read key to add for a resource.
 type Addition struct {
 	Resource schema.GroupResource
-	Candidate
+	decrypt.Candidate
 	Proof Proof
 	// Objects is the number that need it, if that is known.
 	Objects int
 }
 
-// additions are the keys that were found for what the config does not open.
-func additionsOf(e Examination) []Addition {
-	var additions []Addition
-	for _, f := range e.With(Found) {
-		proof := Decrypted
-		if f.Key.Provider.IsKMS() {
-			proof = ByName
+// Reading is what one running server made of one resource.
+type Reading struct {
+	Server   string
+	Resource schema.GroupResource
+	// Runs is the config that the server runs, or nil if that is not known.
+	Runs *backups.Source
+	// Unconfigured is set if it runs none, although the config covers the resource.
+	Unconfigured bool
+	// Used are the keys that it decrypted with.
+	Used []config.Key
+	// Unreadable are the objects that it failed on, as far as it names them, and Read is the number of the others.
+	Unreadable []string
+	Read       int
+	// CachedAt is the path at which its cache still has objects that it cannot read, and so their last plaintext.
+	CachedAt string
+}
+
+// Held is a key that a server reads with and that may exist nowhere else, so that a restart would lose it.
+type Held struct {
+	Server   string
+	Resource schema.GroupResource
+	Key      config.Key
+	// Named is set if a file has a key of that generated name, which is likely but not proven to be the same.
+	Named bool
+}
+
+// Facts are what was observed about one version of the config.
+type Facts struct {
+	Config  *config.Config
+	Sources []backups.Source
+	// Stored is nil without the stored bytes. Believed is set if they are shown to be all that this cluster stores.
+	Stored   *decrypt.Examination
+	Believed bool
+	// Readings is nil if no API server answers.
+	Readings []Reading
+}
+
+// Plan is what a version of the config lacks.
+type Plan struct {
+	Additions []Addition
+	Lost      []decrypt.Finding
+	Held      []Held
+}
+
+// Diagnose adds up what the stored bytes and the servers show, and guesses only where neither names a key.
+func Diagnose(f Facts) Plan {
+	p := planner{config: f.Config}
+	for _, source := range f.Sources {
+		if source.Config != nil && !source.Forgeable {
+			p.sources = append(p.sources, source)
 		}
-		additions = append(additions, Addition{Resource: f.Resource, Candidate: f.Opener, Proof: proof, Objects: f.Count})
 	}
-	return additions
+	if f.Stored != nil {
+		p.Lost = f.Stored.With(decrypt.Lost)
+		for _, found := range f.Stored.With(decrypt.Found) {
+			proof := Decrypted
+			if found.Key.Provider.IsKMS() {
+				proof = ByName
+			}
+			p.add(Addition{Resource: found.Resource, Candidate: found.Opener, Proof: proof, Objects: found.Count})
+		}
+	}
+	proven := slices.Clone(p.Additions)
+	for _, r := range f.Readings {
+		p.trace(r, f.Believed)
+		explained := slices.ContainsFunc(proven, func(a Addition) bool { return a.Resource == r.Resource })
+		if r.Unconfigured {
+			// Such a server writes plaintext, and the config's own keys are what it lacks.
+			p.add(Addition{Resource: r.Resource, Candidate: identity, Proof: Untried})
+		} else if !f.Believed && !explained && !IsReadable(r.Resource, f.Readings) {
+			p.guess(r.Resource)
+		}
+	}
+	return p.Plan
+}
+
+// IsReadable reports whether some server read every object of the resource.
+func IsReadable(resource schema.GroupResource, readings []Reading) bool {
+	return slices.ContainsFunc(readings, func(r Reading) bool { return r.Resource == resource && r.Unreadable == nil })
+}
+
+var identity = decrypt.Candidate{Material: config.Material{Key: config.Plaintext}}
+
+type planner struct {
+	Plan
+	config *config.Config
+	// sources are the configs that can be trusted.
+	sources []backups.Source
+}
+
+func (p *planner) add(a Addition) {
+	planned := func(b Addition) bool { return b.Resource == a.Resource && b.Material == a.Material }
+	if !slices.Contains(p.config.MaterialsOf(a.Resource), a.Material) && !slices.ContainsFunc(p.Additions, planned) {
+		p.Additions = append(p.Additions, a)
+	}
+}
+
+// trace accounts for the keys that a server reads and writes with. Its metrics give only their names, so only the
+// file that it loaded says which keys they are. Stored bytes that are believed show that it holds nothing else.
+func (p *planner) trace(r Reading, believed bool) {
+	used := r.Used
+	if r.Runs != nil && !r.Unconfigured {
+		used = append(slices.Clip(used), r.Runs.Config.MaterialsOf(r.Resource)[0].Key)
+	}
+	for _, key := range used {
+		candidates, proof := keysNamed(key, r.Resource, r.Runs), Loaded
+		if key == config.Plaintext {
+			candidates = []decrypt.Candidate{identity}
+		}
+		lost := slices.ContainsFunc(p.Lost, func(f decrypt.Finding) bool { return f.Key.Name == key.Name })
+		if candidates == nil && (!believed || lost) {
+			if !lost {
+				candidates, proof = p.byGeneratedName(key, r.Resource), ByName
+			}
+			p.Held = append(p.Held, Held{Server: r.Server, Resource: r.Resource, Key: key, Named: candidates != nil})
+		}
+		for _, candidate := range candidates {
+			p.add(Addition{Resource: r.Resource, Candidate: candidate, Proof: proof})
+		}
+	}
+}
+
+// keysNamed does not ask for the provider, which the metrics leave open when several are in use.
+func keysNamed(key config.Key, resource schema.GroupResource, source *backups.Source) (named []decrypt.Candidate) {
+	if source == nil {
+		return nil
+	}
+	for _, m := range source.Config.MaterialsOf(resource) {
+		if m.Key.Name == key.Name {
+			named = append(named, decrypt.Candidate{Material: m, Source: source.Name})
+		}
+	}
+	return named
+}
+
+func (p *planner) byGeneratedName(key config.Key, resource schema.GroupResource) []decrypt.Candidate {
+	if _, generated := key.Created(); !generated && !key.Provider.IsKMS() {
+		return nil
+	}
+	for _, source := range append([]backups.Source{{Name: decrypt.OwnConfig, Config: p.config}}, p.sources...) {
+		if named := keysNamed(key, resource, &source); named != nil {
+			return named
+		}
+	}
+	return nil
+}
+
+// guess offers plaintext and every key that could fit a resource which no server can read. A server's error
+// does not say what it lacks, and a read key too many does no harm.
+func (p *planner) guess(resource schema.GroupResource) {
+	named := false
+	for _, source := range p.sources {
+		if source.Config.Layout.Covers(resource) {
+			named = true
+			p.offer(resource, source.Name, source.Config.MaterialsOf(resource))
+		}
+	}
+	// A resource that was taken off the list is under a key of whichever entry had it.
+	for i := 0; !named && i < len(p.sources); i++ {
+		p.offer(resource, p.sources[i].Name, p.sources[i].Keys)
+	}
+	p.add(Addition{Resource: resource, Candidate: identity, Proof: Untried})
+}
+
+func (p *planner) offer(resource schema.GroupResource, source string, keys []config.Material) {
+	for _, m := range keys {
+		// A KMS provider whose plugin is gone would keep the servers from becoming ready.
+		if m.Key.Provider.IsLocal() {
+			p.add(Addition{Resource: resource, Candidate: decrypt.Candidate{Material: m, Source: source}, Proof: Untried})
+		}
+	}
 }
 
 // Extend returns the config with the additions, or itself if it has them.
@@ -57,58 +219,15 @@ func Extend(c *config.Config, additions []Addition) (_ *config.Config, err error
 	return c, nil
 }
 
-// Facts are what was observed about one version of the config.
-type Facts struct {
-	Config  *config.Config
-	Sources []backups.Source
-	// Stored is nil without the stored bytes. Live is set if they are etcd's, and not a snapshot's.
-	Stored *Examination
-	Live   bool
-	// Readings is nil if no API server answers.
-	Readings []Reading
-}
-
-// Plan may be carried out only if nothing is Lost or Held.
-type Plan struct {
-	Additions []Addition
-	Lost      []Finding
-	Held      []Held
-}
-
-// breaksReading finds an addition that would make matters worse. A server that runs an earlier config
+// BreaksReading finds an addition that would make matters worse. A server that runs an earlier config
 // reads everything, but once its aescbc key stands behind another of the same name, it will not.
-func (p Plan) breaksReading(c *config.Config, readings []Reading) (Addition, bool) {
+func (p Plan) BreaksReading(c *config.Config, readings []Reading) (Addition, bool) {
 	for _, a := range p.Additions {
 		second := a.Key.Provider == config.AESCBC && slices.Contains(c.Layout.KeysOf(a.Resource), a.Key)
-		if second && a.Proof == Loaded && !slices.ContainsFunc(readings, func(r Reading) bool { return r.Resource == a.Resource && r.Unreadable != nil }) {
+		failing := func(r Reading) bool { return r.Resource == a.Resource && r.Unreadable != nil }
+		if second && a.Proof == Loaded && !slices.ContainsFunc(readings, failing) {
 			return a, true
 		}
 	}
 	return Addition{}, false
-}
-
-// Decide trusts the stored bytes first, then what the servers read with, and only guesses
-// where it has neither.
-func Decide(f Facts) Plan {
-	traced, held := trace(f.Config, f.Readings, f.Sources)
-	if f.Stored == nil {
-		plan := Plan{Additions: traced, Held: held}
-		for _, a := range guess(f.Config, f.Readings, f.Sources) {
-			plan.Additions = addLacking(plan.Additions, f.Config, a)
-		}
-		return plan
-	}
-	plan := Plan{Additions: additionsOf(*f.Stored), Lost: f.Stored.With(Lost)}
-	if f.Live {
-		// etcd has shown that nothing else depends on what a server holds.
-		plan.Held = slices.DeleteFunc(held, func(h Held) bool {
-			return !slices.ContainsFunc(plan.Lost, func(lost Finding) bool { return lost.Key.Name == h.Key.Name })
-		})
-		return plan
-	}
-	for _, a := range traced {
-		plan.Additions = addLacking(plan.Additions, f.Config, a)
-	}
-	plan.Held = held
-	return plan
 }

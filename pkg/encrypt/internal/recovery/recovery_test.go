@@ -67,6 +67,8 @@ func sourcesOf(configs ...string) []backups.Source {
 	return sources
 }
 
+func runs(specs string) *backups.Source { return &sourcesOf(specs)[0] }
+
 type store map[string][]byte
 
 func (s store) Prefix() string { return "/registry/" }
@@ -109,7 +111,7 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 		lost                   int
 	}{
 		"nothing missing":         {"b a", "secrets", "a b", []string{"c"}, "", 0},
-		"missing":                 {"c", "secrets", "a a c", []string{"b", "a", "b a"}, "a<backup1:decrypted", 0},
+		"missing":                 {"c", "secrets", "a a c", []string{"b", "a", "b a"}, "a<backup2:decrypted", 0},
 		"each provider":           {"c", "secrets", "aesgcm/a secretbox/b", []string{"aesgcm/a secretbox/b"}, "a<backup0:decrypted b<backup0:decrypted", 0},
 		"renamed":                 {"key=a", "secrets", "a", nil, "a<the config:decrypted", 0},
 		"under another provider":  {"secretbox/a", "secrets", "aesgcm/a", nil, "a<the config:decrypted", 0},
@@ -127,12 +129,17 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 			for spec := range strings.FieldsSeq(c.stored) {
 				stored.put(c.folder, spec)
 			}
-			found := must(Examine(t.Context(), stored, before, candidatesIn(sourcesOf(c.backups...))))
-			if got := describe(additionsOf(found)); got != c.want || found.Count(Lost) != c.lost {
-				t.Fatalf("got %q and %d lost, want %q and %d", got, found.Count(Lost), c.want, c.lost)
+			var candidates []decrypt.Candidate
+			for _, source := range slices.Backward(sourcesOf(c.backups...)) {
+				candidates = append(candidates, decrypt.CandidatesOf(source.Name, source.Keys)...)
 			}
-			after := must(Extend(before, additionsOf(found)))
-			if opened := must(Examine(t.Context(), stored, after, nil)).Count(Opens, Named); opened != len(stored)-c.lost {
+			found := must(decrypt.Examine(t.Context(), stored, before, candidates))
+			additions := Diagnose(Facts{Config: before, Stored: &found, Believed: true}).Additions
+			if got := describe(additions); got != c.want || found.Count(decrypt.Lost) != c.lost {
+				t.Fatalf("got %q and %d lost, want %q and %d", got, found.Count(decrypt.Lost), c.want, c.lost)
+			}
+			after := must(Extend(before, additions))
+			if opened := must(decrypt.Examine(t.Context(), stored, after, nil)).Count(decrypt.Opens, decrypt.Named); opened != len(stored)-c.lost {
 				t.Errorf("%d of %d open with:\n%s", opened, len(stored), after.Bytes())
 			}
 			if after.Materials()[0] != before.Materials()[0] || !strings.Contains(string(after.Bytes()), "# kept") {
@@ -142,7 +149,7 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 	}
 }
 
-func TestWithoutTheBytesTheServersDecide(t *testing.T) {
+func TestWithoutTheBytesTheServersDiagnose(t *testing.T) {
 	const generated = "key-20300102T030405Z-abcd"
 	used := func(names ...string) (keys []config.Key) {
 		for _, name := range names {
@@ -158,20 +165,20 @@ func TestWithoutTheBytesTheServersDecide(t *testing.T) {
 		want     string
 		held     int
 	}{
-		"all is well":                  {"b", []Reading{{Current: true, Used: used("b")}}, []string{"a"}, "", 0},
-		"the loaded file is backed up": {"b", []Reading{{Hash: configOf("b a").Hash(), Used: used("a", "b")}}, []string{"a=x", "b a"}, "a<backup1:loaded", 0},
-		"a generated name":             {"b", []Reading{{Used: used(generated)}}, []string{generated}, generated + "<backup0:name", 0},
+		"all is well":                  {"b", []Reading{{Runs: runs("b"), Used: used("b")}}, []string{"a"}, "", 0},
+		"the loaded file is backed up": {"b", []Reading{{Runs: runs("b a"), Used: used("a", "b")}}, []string{"a=x", "b a"}, "a<backup0:loaded", 0},
+		"a generated name":             {"b", []Reading{{Used: used(generated)}}, []string{generated}, generated + "<backup0:name", 1},
 		"a name made by hand":          {"b", []Reading{{Used: used("a")}}, []string{"a"}, "", 1},
-		"the same name, other bytes":   {"a=x", []Reading{{Hash: configOf("a").Hash(), Used: used("a")}}, nil, "", 1},
-		"no server can read":           {"c", []Reading{{Current: true, Unreadable: failing}}, []string{"a kms-v2/gone", "c b a"}, "a<backup0:untried b<backup1:untried", 0},
-		"no server and no backup":      {"c", []Reading{{Current: true, Unreadable: failing}}, []string{"c"}, "", 0},
-		"one server is behind":         {"c", []Reading{{Unreadable: failing}, {Current: true, Used: used("c")}}, []string{"a"}, "", 0},
+		"the same name, other bytes":   {"a=x", []Reading{{Used: used("a")}}, nil, "", 1},
+		"no server can read":           {"c", []Reading{{Runs: runs("c"), Unreadable: failing}}, []string{"a kms-v2/gone", "c b a"}, "a<backup0:untried b<backup1:untried identity<:untried", 0},
+		"no server and no backup":      {"c", []Reading{{Runs: runs("c"), Unreadable: failing}}, []string{"c"}, "identity<:untried", 0},
+		"one server is behind":         {"c", []Reading{{Unreadable: failing}, {Runs: runs("c"), Used: used("c")}}, []string{"a"}, "", 0},
 		"a lost flag":                  {"c", []Reading{{Unconfigured: true, Unreadable: failing}}, []string{"a"}, "identity<:untried", 0},
 	} {
 		for i := range c.readings {
 			c.readings[i].Resource = config.Secrets
 		}
-		plan := Decide(Facts{Config: configOf(c.config), Readings: c.readings, Sources: sourcesOf(c.backups...)})
+		plan := Diagnose(Facts{Config: configOf(c.config), Readings: c.readings, Sources: sourcesOf(c.backups...)})
 		if got := describe(plan.Additions); got != c.want || len(plan.Held) != c.held {
 			t.Errorf("%s: got %q and %v held, want %q and %d", name, got, plan.Held, c.want, c.held)
 		}
@@ -179,7 +186,7 @@ func TestWithoutTheBytesTheServersDecide(t *testing.T) {
 }
 
 func TestOnlyLiveBytesShowThatAServerHoldsNothingOfItsOwn(t *testing.T) {
-	readings := []Reading{{Resource: config.Secrets, Hash: "sha256:other", Used: []config.Key{material("a").Key}}}
+	readings := []Reading{{Resource: config.Secrets, Used: []config.Key{material("a").Key}}}
 	for _, c := range []struct {
 		stored string
 		live   bool
@@ -187,8 +194,8 @@ func TestOnlyLiveBytesShowThatAServerHoldsNothingOfItsOwn(t *testing.T) {
 	}{{"a", true, 0}, {"a", false, 1}, {"aescbc/a=other", true, 1}} {
 		stored := store{}
 		stored.put("secrets", c.stored)
-		found := must(Examine(t.Context(), stored, configOf("a"), nil))
-		if plan := Decide(Facts{Config: configOf("a"), Stored: &found, Live: c.live, Readings: readings}); len(plan.Held) != c.held {
+		found := must(decrypt.Examine(t.Context(), stored, configOf("a"), nil))
+		if plan := Diagnose(Facts{Config: configOf("a"), Stored: &found, Believed: c.live, Readings: readings}); len(plan.Held) != c.held {
 			t.Errorf("%+v: %v are held", c, plan.Held)
 		}
 	}
@@ -205,9 +212,9 @@ func TestASecondKeyOfOneNameIsNotAddedBehindAServerThatReadsEverything(t *testin
 		"another name":       {"new", "key=old", nil, false},
 		"it is down already": {"key=new", "key=old", []string{"ns/name"}, false},
 	} {
-		readings := []Reading{{Resource: config.Secrets, Hash: configOf(c.running).Hash(), Used: []config.Key{material(c.running).Key}, Unreadable: c.unreadable}}
-		plan := Decide(Facts{Config: configOf(c.config), Readings: readings, Sources: sourcesOf(c.running)})
-		if _, breaks := plan.breaksReading(configOf(c.config), readings); breaks != c.breaks || len(plan.Additions) != 1 {
+		readings := []Reading{{Resource: config.Secrets, Runs: runs(c.running), Used: []config.Key{material(c.running).Key}, Unreadable: c.unreadable}}
+		plan := Diagnose(Facts{Config: configOf(c.config), Readings: readings, Sources: sourcesOf(c.running)})
+		if _, breaks := plan.BreaksReading(configOf(c.config), readings); breaks != c.breaks || plan.Additions[0].Proof != Loaded {
 			t.Errorf("%s: got %v for %v", name, breaks, plan.Additions)
 		}
 	}

@@ -126,25 +126,21 @@ type Failure struct {
 	Fix             problem.Advice
 	// Undecryptable is set if the server has no key or provider for the object. A KMS that fails is not that.
 	Undecryptable bool
+	// Undecodable is set if what it decrypted is no object, as happens with another key of the same name.
+	Undecodable bool
 	// StopsList is set if a list failed, so that other objects went unseen.
 	StopsList bool
 }
-
-// These are in the Reason of an object whose key the server lacks, and of one that a list failed on.
-const (
-	Undecryptable = "cannot be decrypted"
-	StopsTheList  = ", which stops the list"
-)
 
 func objectFailure(o Object, err error) Failure {
 	fault := readFaultOf(err)
 	f := Failure{
 		Resource: o.Resource.GroupResource(), Namespace: o.Namespace, Name: o.Name,
-		Reason: err.Error(), Fix: fault.fix(), Undecryptable: fault.undecryptable(),
+		Reason: err.Error(), Fix: fault.fix(), Undecryptable: fault.undecryptable(), Undecodable: fault == undecodable,
 	}
 	switch {
 	case f.Undecryptable:
-		f.Reason = fmt.Sprintf("%s (%v)", Undecryptable, err)
+		f.Reason = fmt.Sprintf("cannot be decrypted (%v)", err)
 	case names(err, "namespaces", o.Namespace):
 		f.Reason = "it outlived its Namespace, so the server refuses to update it"
 		f.Fix = problem.Advise("make the Namespace, then try again", problem.Kubectl("create", "namespace", o.Namespace))
@@ -152,11 +148,12 @@ func objectFailure(o Object, err error) Failure {
 	return f
 }
 
-func listFailures(resource schema.GroupResource, err error) (failures []Failure) {
+// ListFailures names the objects that a list failed on, as far as its error does.
+func ListFailures(resource schema.GroupResource, err error) (failures []Failure) {
 	fault := readFaultOf(err)
 	list := Failure{
 		Resource: resource, Reason: "cannot be listed: " + err.Error(),
-		Fix: fault.fix(), Undecryptable: fault.undecryptable(), StopsList: true,
+		Fix: fault.fix(), Undecryptable: fault.undecryptable(), Undecodable: fault == undecodable, StopsList: true,
 	}
 	if !list.Undecryptable {
 		return []Failure{list}
@@ -168,12 +165,12 @@ func listFailures(resource schema.GroupResource, err error) (failures []Failure)
 		if namespace, name, namespaced := strings.Cut(object.Name, "/"); namespaced {
 			object.Namespace, object.Name = namespace, name
 		}
-		object.Reason = fmt.Sprintf("%s%s (%s)", Undecryptable, StopsTheList, cause.Message)
+		object.Reason = fmt.Sprintf("cannot be decrypted, which stops the list (%s)", cause.Message)
 		object.Fix = cmp.Or(readFaultIn(cause.Message), fault).fix()
 		failures = append(failures, object)
 	}
 	if failures == nil {
-		list.Reason = fmt.Sprintf("an object %s (%v)", Undecryptable, err)
+		list.Reason = fmt.Sprintf("an object cannot be decrypted (%v)", err)
 		return []Failure{list}
 	}
 	return failures

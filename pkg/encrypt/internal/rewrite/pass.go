@@ -180,7 +180,7 @@ func (p *Pass) listOnce(ctx context.Context, resource schema.GroupVersionResourc
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tally.Failed = append(p.tally.Failed, listFailures(resource.GroupResource(), err)...)
+	p.tally.Failed = append(p.tally.Failed, ListFailures(resource.GroupResource(), err)...)
 	return nil
 }
 

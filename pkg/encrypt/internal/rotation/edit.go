@@ -28,6 +28,9 @@ const (
 	RetireAll
 	// Mark changes the bytes and not the meaning.
 	Mark
+	// AddReadKeys puts back the keys that a recovery found, and TakeBack removes those that were wrong guesses.
+	AddReadKeys
+	TakeBack
 )
 
 // Stage is the one that the edit leads to.
@@ -110,31 +113,68 @@ func (e Edit) apply(file *config.Config, mint config.Mint, resources []schema.Gr
 			return entry.Prepared()
 		}
 		found := matching(entry.Keys, e.Key)
-		return cmp.Or(found...), len(found) == 1
+		if len(found) != 1 {
+			return config.Key{}, false
+		}
+		return found[0], true
 	})
 }
 
 // matching returns the keys of that name and, if one is given, that provider.
 func matching(keys []config.Key, want config.Key) []config.Key {
-	return slices.DeleteFunc(slices.Clone(keys), func(k config.Key) bool {
-		return k == config.Plaintext || !apiservers.Includes([]config.Key{k}, want)
-	})
+	return filter(keys, func(k config.Key) bool { return isKey(k) && apiservers.Includes([]config.Key{k}, want) })
 }
+
+func isKey(k config.Key) bool { return k != config.Plaintext }
 
 // Change is an edit with the versions before and after it.
 type Change struct {
 	Edit     Edit
 	From, To Version
+	// Copy is the ID of the one copy to change. Without it, all are.
+	Copy string
 }
 
+// IsFor reports whether the change is meant for a copy.
+func (c Change) IsFor(target Copy) bool { return c.Copy == "" || c.Copy == target.ID }
+
 // Added returns the keys that the change brings.
-func (c Change) Added() []config.Key { return matchingAny(c.To.Layout.Lacking(c.From.Layout)) }
+func (c Change) Added() []config.Key { return filter(c.To.Layout.Lacking(c.From.Layout), isKey) }
 
-// Retired returns the keys that some entry loses.
-func (c Change) Retired() []config.Key { return c.From.Layout.Lacking(c.To.Layout) }
+// Removed returns the keys that some entry loses.
+func (c Change) Removed() []config.Key { return c.From.Layout.Lacking(c.To.Layout) }
 
-func matchingAny(keys []config.Key) []config.Key {
-	return slices.DeleteFunc(keys, func(k config.Key) bool { return k == config.Plaintext })
+// Retired returns those of the Removed keys whose bytes the config no longer has, in any entry and by any name.
+func (c Change) Retired() []config.Key {
+	return filter(c.Removed(), func(key config.Key) bool {
+		return c.From.File == nil || !slices.ContainsFunc(c.To.File.Materials(), c.removedBytes(key).SameBytes)
+	})
+}
+
+// removedBytes looks at the entry that loses the key, since another may give its name to other bytes.
+func (c Change) removedBytes(key config.Key) config.Material {
+	for i, entry := range c.From.Layout {
+		if j := slices.Index(entry.Keys, key); j >= 0 && !slices.Contains(c.To.Layout[i].Keys, key) {
+			return c.From.File.MaterialsIn(i)[j]
+		}
+	}
+	return config.Material{}
+}
+
+// StillWriting returns a key that this run took out of one entry, and that another still writes a resource with.
+func (f Facts) StillWriting() (key config.Key, resource schema.GroupResource, found bool) {
+	for _, edit := range f.Run.Edits {
+		now := f.Copies[0].Version
+		for i := 0; now.File != nil && edit.Edit.Kind == Retire && i < len(now.Layout); i++ {
+			writer := now.File.MaterialsIn(i)[0]
+			for _, key := range edit.Removed() {
+				if key.Name == writer.Key.Name && edit.removedBytes(key).SameBytes(writer) {
+					return key, now.Layout[i].Resources[0], true
+				}
+			}
+		}
+	}
+	return key, resource, false
 }
 
 // Summary says what the change does, in the imperative.
@@ -142,12 +182,18 @@ func (c Change) Summary() string {
 	switch kind := c.Edit.Kind; {
 	case kind == Mark:
 		return "add a harmless last line, to see that these API servers load this file"
+	case kind == TakeBack:
+		return "take out the keys that did not help"
+	case kind == AddReadKeys:
+		return fmt.Sprintf("add %s, for reading only", List(c.To.Layout.Lacking(c.From.Layout)))
 	case kind == AddIdentity:
 		return fmt.Sprintf("add %s, for reading only", config.Plaintext)
 	case kind.Stage() == config.StagePrepare:
 		return fmt.Sprintf("add %s, for reading only", List(c.Added()))
 	case kind.Stage() == config.StageRotate:
 		return "write with " + List(c.To.Layout.Writers())
+	case c.Retired() == nil:
+		return fmt.Sprintf("stop reading with %s, whose bytes stay in the config", List(c.Removed()))
 	}
 	return "retire " + List(c.Retired())
 }

@@ -37,8 +37,8 @@ func (s situation) getKMSKeysToAgree() Action {
 	case s.goal.Wait && !s.timedOut():
 		return Wait{For: "the API servers to agree on the KMS key"}
 	}
-	return Refuse{ServersLag, problem.Refusef("the API servers do not agree on the KMS key: %w", obstacle).
-		Hintf("check each server's KMS plugin, then run the same command again")}
+	return refuse(ServersLag, problem.Refusef("the API servers do not agree on the KMS key: %w", obstacle).
+		Hintf("check each server's KMS plugin, then run the same command again"))
 }
 
 // AgreedKMSKeys returns the hash of the key ID of each KMS v2 provider that all servers have.

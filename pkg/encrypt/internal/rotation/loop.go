@@ -1,18 +1,17 @@
-// Package rotation decides what a rotation does next. It does no I/O.
+// Package rotation decides what a command for encryption at rest does next. It does no I/O.
 //
-// Run observes the Facts, has Decide choose an Action, and has a World carry that out,
-// until Decide says Done or Refuse. proof.go has the conditions for retiring a key.
+// Run observes the Facts, has Decide choose an Action, and has a World carry that out, until Decide says
+// Done or Refuse. permit.go has the conditions for every action that can take a key away.
 package rotation
 
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 )
 
 // World is a cluster and its config, real or simulated.
@@ -27,18 +26,17 @@ type World interface {
 // facts as they were at the end, and for a refusal the Refuse itself as the error.
 func Run(ctx context.Context, world World, goal Goal, facts Facts) (_ Facts, _ Done, err error) {
 	facts, err = observe(ctx, world, facts, false)
-	if err != nil {
-		return facts, Done{}, err
+	facts.Run.FirstServers = facts.Servers
+	for _, c := range facts.Copies {
+		facts.Run.Expected = append(facts.Run.Expected, c.Hash)
 	}
-	facts.Run.FirstServers, facts.Run.FirstCopies = facts.Servers, facts.Copies
-	for copiesFresh := true; ; {
+	for copiesFresh, atReading := true, facts.Servers; err == nil; {
 		action := Decide(goal, facts)
-		if !copiesFresh && len(facts.Copies) > 0 && restsOnCopies(action) {
+		// A server that has started since the copies were read is not among their readers yet.
+		if !copiesFresh && len(facts.Copies) > 0 && (restsOnCopies(action) || facts.Servers.ChangeSince(atReading) != "") {
+			atReading = facts.Servers
 			facts, err = observe(ctx, world, facts, true)
-			if err != nil {
-				return facts, Done{}, err
-			}
-			copiesFresh = true
+			copiesFresh = facts.Servers.ChangeSince(atReading) == ""
 			continue
 		}
 		switch a := action.(type) {
@@ -46,25 +44,23 @@ func Run(ctx context.Context, world World, goal Goal, facts Facts) (_ Facts, _ D
 			return facts, a, nil
 		case Refuse:
 			return facts, Done{}, a
-		case Write:
-			if a.Change.Retired() != nil && !a.Permit.granted {
-				return facts, Done{}, errors.New("internal error: an edit would remove a key without proof; nothing was written")
-			}
 		}
-		outcome, err := world.Act(ctx, facts, action)
+		if !isPermitted(action) {
+			return facts, Done{}, fmt.Errorf("internal error: %T has no permit; it was not carried out", action)
+		}
+		var outcome Outcome
+		outcome, err = world.Act(ctx, facts, action)
+		facts.Run.Log = append(facts.Run.Log, outcome)
 		if err != nil {
-			return facts, Done{}, err
+			break
 		}
 		facts = facts.after(action, outcome)
-		if _, recorded := action.(Record); recorded {
-			continue
+		if _, recorded := action.(Record); !recorded {
+			facts, err = observe(ctx, world, facts, false)
+			copiesFresh = false
 		}
-		facts, err = observe(ctx, world, facts, false)
-		if err != nil {
-			return facts, Done{}, err
-		}
-		copiesFresh = false
 	}
+	return facts, Done{}, err
 }
 
 func observe(ctx context.Context, world World, facts Facts, reread bool) (Facts, error) {
@@ -81,7 +77,7 @@ func observe(ctx context.Context, world World, facts Facts, reread bool) (Facts,
 
 func restsOnCopies(action Action) bool {
 	switch action.(type) {
-	case Write, Reload, Done, Refuse:
+	case Write, SaveKeyCopy, Reload, DeleteBackups, Done, Refuse:
 		return true
 	}
 	return false
@@ -90,38 +86,66 @@ func restsOnCopies(action Action) bool {
 // after enters an action and its outcome in the facts. Whatever an action outdates is dropped here.
 func (f Facts) after(action Action, outcome Outcome) Facts {
 	run, waitingSince := &f.Run, f.Run.WaitingSince
-	run.WaitingSince = time.Time{}
+	run.WaitingSince, outcome.Reading.Moment = time.Time{}, f.Moment
 	switch a := action.(type) {
 	case Wait:
 		run.WaitingSince = cmp.Or(waitingSince, f.Now)
-		if run.Probes != nil && slices.ContainsFunc(run.Probes.Results, func(p apiservers.Probed) bool { return p.Err != nil }) {
+		failed := func(p apiservers.Probed) bool { return p.Err != nil }
+		if run.Probes != nil && slices.ContainsFunc(run.Probes.Results, failed) {
 			run.Probes = nil
 		}
 	case Probe:
 		run.WaitingSince, run.Probes = waitingSince, &Probes{Moment: f.Moment, Results: outcome.Probes}
+	case Approve:
+		run.Approved = &a
 	case Write:
-		a.Journal, a.Change.To = asStored(a.Journal, a.Change.To, outcome.Written), outcome.Written
-		f.Journal, run.Edits, run.Unrecorded = a.Journal, append(slices.Clip(run.Edits), a.Change), true
-		run.Reload, run.Reloaded, run.Readings = nil, nil, 0
-		if a.Permit.granted {
-			run.Proof = &a.Permit.proof
-		} else if a.Change.Edit.Kind.Stage() == config.StageRotate && a.Change.Edit.Kind != Mark {
-			run.Rewrite, run.Proof, run.Rewrites = nil, nil, 0
-		}
+		a.Change.To = outcome.Written
+		return f.afterWrite(a)
 	case Record:
 		f.Journal, run.Unrecorded, run.Reload, run.Proof = a.Journal, false, nil, cmp.Or(a.Proof, run.Proof)
 	case Reload:
 		run.Reload, run.Reloaded, run.Readings = &a, append(slices.Clip(run.Reloaded), a.Copy.ID), 0
 	case Rewrite:
-		outcome.Rewritten.Moment, outcome.Rewritten.Layout = f.Moment, a.Layout
-		run.Rewrite, run.ReadBack, run.EtcdCount, run.Proof = &outcome.Rewritten, nil, nil, nil
+		rewritten := *outcome.Rewritten
+		rewritten.Moment, rewritten.Layout = f.Moment, a.Layout
+		run.Rewrite, run.ReadBack, run.EtcdCount, run.Examinations, run.Proof = &rewritten, nil, nil, nil, nil
 		run.Rewrites, run.Readings = run.Rewrites+1, 0
 	case ReadBack:
-		outcome.Reading.Moment = f.Moment
-		run.ReadBack, run.Readings = &outcome.Reading, run.Readings+1
+		run.Readings++
+		switch {
+		case a.Alone:
+			outcome.Reading.Servers = a.Through
+			run.ByServer = append(slices.Clip(run.ByServer), outcome.Reading)
+		case a.Layout == nil:
+			run.Census = &outcome.Reading
+		default:
+			run.ReadBack = &outcome.Reading
+		}
 	case CountInEtcd:
-		outcome.Reading.Moment = f.Moment
 		run.EtcdCount, run.Readings = &outcome.Reading, run.Readings+1
+	case Examine:
+		examined := Examination{f.Moment, a.Snapshot, a.Config.Hash(), outcome.Examination}
+		run.Examinations = append(slices.Clip(run.Examinations), examined)
+	case Unshadow:
+		run.Unshadows, run.ByServer, run.Examinations = run.Unshadows+1, nil, nil
+	}
+	return f
+}
+
+func (f Facts) afterWrite(w Write) Facts {
+	run := &f.Run
+	f.Journal, run.Edits, run.Unrecorded = w.Journal, append(slices.Clip(run.Edits), w.Change), true
+	run.Reload, run.Reloaded, run.Readings, run.Expected = nil, nil, 0, slices.Clone(run.Expected)
+	for i := range min(len(f.Copies), len(run.Expected)) {
+		if w.Change.IsFor(f.Copies[i]) {
+			run.Expected[i] = w.Change.To.Hash
+		}
+	}
+	switch kind := w.Change.Edit.Kind; {
+	case w.Permit.acts&retiring != 0:
+		run.Proof = &w.Permit.proof
+	case kind == Promote, kind == PromoteFirstKey, kind == PromoteIdentity:
+		run.Rewrite, run.Proof, run.Rewrites = nil, nil, 0
 	}
 	return f
 }

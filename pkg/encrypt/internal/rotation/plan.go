@@ -3,6 +3,7 @@ package rotation
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
@@ -13,7 +14,7 @@ type Plan struct {
 	Changes []Change
 	// Rewrite is the layout whose objects are rewritten, if any are.
 	Rewrite         config.Layout
-	Notes, Warnings []string
+	Notes, Warnings []problem.Advice
 	// End is the config afterwards.
 	End Position
 }
@@ -21,10 +22,25 @@ type Plan struct {
 // Idle reports whether there is nothing to edit or rewrite.
 func (p Plan) Idle() bool { return p.Changes == nil && p.Rewrite == nil }
 
+// Summary names the steps in order.
+func (p Plan) Summary() string {
+	var steps []string
+	for _, c := range p.Changes {
+		if c.Removed() != nil {
+			steps = append(steps, "rewrite every encrypted object")
+		}
+		steps = append(steps, c.Summary())
+	}
+	if p.Rewrite != nil && !slices.Contains(steps, "rewrite every encrypted object") {
+		steps = append(steps, "rewrite every encrypted object")
+	}
+	return strings.Join(steps, "; then ")
+}
+
 // PlanFor takes the same steps as Decide, and assumes that each succeeds.
 func PlanFor(g Goal, f Facts) (Plan, error) {
 	var plan Plan
-	f.Run = ThisRun{}
+	f.Run = ThisRun{Census: f.Run.Census}
 	// Two whole rotations, after finishing an earlier one, is the longest that a command gets.
 	for range 12 {
 		s, refusal := situate(g, f)
@@ -33,10 +49,10 @@ func PlanFor(g Goal, f Facts) (Plan, error) {
 		}
 		plan.End = s.at
 		if s.step.note != "" && s.step.pending() {
-			plan.Notes = append(plan.Notes, s.step.note)
+			plan.Notes = append(plan.Notes, problem.Advice{Text: s.step.note})
 		}
 		if s.step.warning != "" {
-			plan.Warnings = append(plan.Warnings, s.step.warning)
+			plan.Warnings = append(plan.Warnings, problem.Advice{Text: s.step.warning})
 		}
 		if !s.step.pending() {
 			break
@@ -46,7 +62,7 @@ func PlanFor(g Goal, f Facts) (Plan, error) {
 			f = f.after(s.conclude(Proof{}), Outcome{})
 		}
 		if c := s.step.change; c != nil {
-			plan.Changes = append(plan.Changes, *c)
+			plan.Changes, plan.Warnings = append(plan.Changes, *c), append(plan.Warnings, s.ownerWarnings()...)
 			f = f.after(Write{Change: *c, Journal: s.journalFor(*c)}, Outcome{Written: c.To})
 			f.Copies = slices.Clone(f.Copies)
 			for i := range f.Copies {
@@ -68,38 +84,49 @@ func (s situation) rehearse() error {
 	return err
 }
 
-// Foresee says what would keep a planned retirement from going ahead, or what it would take
+// Foresee says what would keep a planned retirement from going ahead, and adds the mark that it would take
 // first. unlisted is how etcd could hold objects that no list shows.
-func Foresee(g Goal, f Facts, plan Plan, unlisted []string) (mark *Change, err error) {
-	i := slices.IndexFunc(plan.Changes, func(c Change) bool { return c.Retired() != nil })
+func Foresee(g Goal, f Facts, plan Plan, unlisted []string) (Plan, error) {
+	i := slices.IndexFunc(plan.Changes, func(c Change) bool { return c.Removed() != nil })
 	s, refusal := situate(g, f)
 	if i < 0 || refusal != nil {
-		return nil, nil
+		return plan, nil
 	}
 	s.step, s.Run.Rewrite = step{change: &plan.Changes[i], rewrite: true}, &Rewritten{Unlisted: unlisted}
+	s.standing = s.judgeServers()
 	_, next := s.nothingUnlisted()
+	if next == nil && s.Run.ReadBack != nil {
+		_, next = s.noOtherResourceNeedsAKey()
+	}
 	if next == nil && i == 0 {
 		_, next = s.serversReadThisFile()
 	}
 	switch a := next.(type) {
 	case Refuse:
-		return nil, a
-	case Write:
-		return &a.Change, nil
+		return plan, a
+	case nil:
+	default:
+		// Whatever else comes first leads up to the mark.
+		mark, err := s.making(Edit{Kind: Mark})
+		if err == nil {
+			plan.Changes = slices.Insert(plan.Changes, 0, *mark.change)
+		}
+		return plan, err
 	}
-	return nil, nil
+	return plan, nil
 }
 
 // Advise says what has to be done by hand before the next command can go ahead, by asking Decide.
 // It takes the command away where running it is not the way forward.
-func Advise(g Goal, f Facts, next Command) (Command, []string) {
+func Advise(g Goal, f Facts, next Command) (Command, []problem.Advice) {
 	g.Command, g.DryRun, g.Wait, f.CannotGet = cmp.Or(next, Reencrypt), true, false, true
+	g.HasEtcd = false
 	refusal, refused := Decide(g, f).(Refuse)
 	switch {
 	case !refused, refusal.Cause == BadRequest:
 		return next, nil
 	case refusal.Cause == ServersLag, refusal.Cause == Unproven:
-		return next, problem.Hints(refusal)
+		return next, problem.AdviceOf(refusal)
 	}
-	return "", problem.Hints(refusal)
+	return "", problem.AdviceOf(refusal)
 }

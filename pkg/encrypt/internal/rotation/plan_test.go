@@ -64,7 +64,8 @@ func TestPlans(t *testing.T) {
 
 func TestAKeyThatWasDemotedIsNeverTakenForThePreparedOne(t *testing.T) {
 	demoted := handMade("key-20251231T235000Z-abcd")
-	f := Facts{Observation: Observation{Copies: []Copy{{Version: secretsUnder(newKey, demoted)}}}, Journal: lock.Journal{Demoted: []string{demoted.Name}}}
+	f := Facts{Observation: Observation{Copies: []Copy{{Version: secretsUnder(newKey, demoted)}}}, Journal: lock.Journal{}}
+	f.Journal.Phases = []lock.PhaseRecord{f.Copies[0].phase(lock.Promoted, "")}
 	if at, err := Locate(Goal{}, f); err != nil || at.Next(f.Journal) != Reencrypt {
 		t.Errorf("the stage is %s: %v", at.Stage, err)
 	}
@@ -112,7 +113,7 @@ func TestEnableFinishesForEveryResourceThatItBeganWith(t *testing.T) {
 	}
 	first := enable(VersionOf(f), lock.Journal{}, config.Secrets, schema.GroupResource{Resource: "configmaps"}).Changes[0]
 	key := first.Added()[0]
-	resumed := enable(first.To, lock.Journal{Added: lock.AddedKey{Name: key.Name, Config: first.To.Unmarked}}, config.Secrets)
+	resumed := enable(first.To, lock.Journal{Phases: []lock.PhaseRecord{first.To.phase(lock.Prepared, key.Name)}}, config.Secrets)
 	if writers := resumed.End.Layout.Writers(); len(writers) != 1 || writers[0] != key {
 		t.Errorf("the config writes with %v, want only %s", writers, key)
 	}

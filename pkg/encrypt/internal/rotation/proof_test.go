@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 )
 
@@ -26,7 +27,7 @@ func secretsUnder(keys ...config.Key) Version {
 }
 
 func reached(name string, minor int, loaded Version, started time.Time) apiservers.Server {
-	s := apiservers.Server{Name: name, Presence: apiservers.Reached, Ready: true, Facts: apiservers.Facts{Minor: minor, Started: started, Transforms: true}}
+	s := apiservers.Server{Name: name, Presence: apiservers.Reached, Ready: true, AutomaticReload: true, Facts: apiservers.Facts{Minor: minor, Started: started, Transforms: true}}
 	if minor >= 34 {
 		s.Hash = loaded.Hash
 	}
@@ -42,7 +43,8 @@ func provable() (Goal, Facts) {
 		return Moment{Servers: apiservers.Survey{Servers: []apiservers.Server{reached("cp1", 34, v, epoch.Add(time.Minute)), reached("cp2", 34, v, epoch.Add(time.Hour))}}}
 	}
 	f := Facts{Observation: Observation{Now: epoch.Add(2 * time.Hour), Moment: moment(), Copies: []Copy{{ID: "a", Version: v, Written: epoch}, {ID: "b", Version: v, Written: epoch}}}}
-	f.Journal = lock.Journal{To: v.Hash, Stage: config.StageRotate, Copies: stamps(f.Copies)}
+	f.Journal = lock.Journal{To: v.Hash, Stage: config.StageRotate, Address: "https://home", Places: places(f.Copies)}
+	f.Traits.Address = f.Journal.Address
 	f.Run.Rewrite, f.Run.Rewrites = &Rewritten{Moment: moment(), Layout: v.Layout, Resources: secretsOnly[0], Changed: 10}, 1
 	f.Run.ReadBack = &Reading{Moment: moment(), Objects: map[schema.GroupResource]int{config.Secrets: 10}, Groups: []Group{{Resource: config.Secrets, Key: newKey, Count: 10}}}
 	return g, f
@@ -68,14 +70,21 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 				m.Servers.Servers[i].Minor, m.Servers.Servers[i].Hash = 31, ""
 			}
 		}
+		for i, server := range f.Servers.Servers {
+			f.Copies[i].Readers = []location.Reader{{PID: server.Name, Started: server.Started}}
+		}
 		f.Run.Probes = &Probes{Moment: f.Moment, Results: slices.Repeat([]apiservers.Probed{{Writers: []config.Key{newKey}}}, 2)}
+	}
+	unseen := func(f *Facts) {
+		before134(f)
+		f.Copies[0].Readers, f.Copies[1].Readers = nil, nil
 	}
 	found := func(g Group) func(*Goal, *Facts) {
 		return func(_ *Goal, f *Facts) { f.Run.ReadBack.Groups = append(f.Run.ReadBack.Groups, g) }
 	}
 	counted := func(groups ...Group) func(*Goal, *Facts) {
 		return func(g *Goal, f *Facts) {
-			g.CountInEtcd, g.SkipReadBack, f.Run.ReadBack, f.Run.Rewrite.Unlisted = true, true, nil, []string{"a wildcard"}
+			g.HasEtcd, g.SkipReadBack, f.Run.ReadBack, f.Run.Rewrite.Unlisted = true, true, nil, []string{"a wildcard"}
 			f.Run.EtcdCount = &Reading{Moment: f.Moment, Groups: groups}
 		}
 	}
@@ -98,7 +107,7 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 		}, "rewrite"},
 
 		{"nothing was rewritten", func(_ *Goal, f *Facts) { f.Run.Rewrite = nil }, "rewrite"},
-		{"a patch failed", func(_ *Goal, f *Facts) { f.Run.Rewrite.Failed = 1 }, "refuse: 1 failed"},
+		{"a patch failed", func(_ *Goal, f *Facts) { f.Run.Rewrite.Failures = []Failure{{}} }, "refuse: 1 failed"},
 		{"nothing was read back", func(_ *Goal, f *Facts) { f.Run.ReadBack = nil }, "readback"},
 		{"the read-back is skipped", func(g *Goal, _ *Facts) { g.SkipReadBack = true }, "refuse: a key is retired only after"},
 		{"an object needed the old key", found(Group{Resource: config.Secrets, Key: oldKey, Count: 1}), "rewrite"},
@@ -106,7 +115,7 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 		{"an object needed the name under another provider", found(Group{Resource: config.Secrets, Key: config.Key{Provider: config.AESGCM, Name: "new"}, Count: 1}), "rewrite"},
 		{"an object needed a second key of the name", func(_ *Goal, f *Facts) { f.Run.ReadBack.Misses = 1 }, "rewrite"},
 		{"it does after three rewrites", func(_ *Goal, f *Facts) { f.Run.ReadBack.Misses, f.Run.Rewrites = 1, 3 }, "refuse: after 3 rewrites"},
-		{"an object is unreadable", func(_ *Goal, f *Facts) { f.Run.ReadBack.Unreadable = 1 }, "refuse: 1 of the objects"},
+		{"an object is unreadable", func(_ *Goal, f *Facts) { f.Run.ReadBack.Failures = []Failure{{}} }, "refuse: 1 of the objects"},
 		{"the counters missed a read", func(_ *Goal, f *Facts) { f.Run.ReadBack.Groups[0].Count = 9 }, "refuse: 10 secrets"},
 
 		{"a server restarted", func(_ *Goal, f *Facts) { f.Servers.Servers[1].Started = f.Now }, "readback"},
@@ -115,11 +124,16 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 		{"a server joined", func(_ *Goal, f *Facts) { f.Run.ReadBack.Servers.Servers = f.Run.ReadBack.Servers.Servers[:1] }, "readback"},
 		{"a server missed a survey", func(_ *Goal, f *Facts) { f.Run.ReadBack.Unsteady = "cp2 left" }, "readback"},
 		{"etcd was restored", func(_ *Goal, f *Facts) { f.Restores = 1 }, "readback"},
-		{"that keeps happening", func(_ *Goal, f *Facts) { f.Restores, f.Run.Readings = 1, maxReadings }, "refuse: the objects were read"},
+		{"that keeps happening", func(_ *Goal, f *Facts) { f.Restores, f.Run.Readings = 1, 2*maxReadings }, "refuse: the objects were read"},
 
 		{"objects may be unlisted", func(_ *Goal, f *Facts) { f.Run.Rewrite.Unlisted = []string{"a wildcard"} }, "refuse: etcd may hold"},
-		{"the cache is ahead of etcd", func(_ *Goal, f *Facts) { f.Run.ReadBack.CacheAhead = true }, "refuse: etcd may hold"},
-		{"a server outlived a restore", func(_ *Goal, f *Facts) { f.Run.BeforeRestore = f.Servers }, "refuse: etcd may hold"},
+		{"the cache is ahead of etcd", func(_ *Goal, f *Facts) { f.Run.ReadBack.CacheAhead = true }, "refuse: no key was taken away: etcd seems to have been restored"},
+		{"a server outlived a restore", func(_ *Goal, f *Facts) { f.Run.BeforeRestore = f.Servers }, "refuse: no key was taken away: etcd seems to have been restored"},
+		{"a server found its cache stale", func(_ *Goal, f *Facts) { f.Servers.Servers[0].StaleCaches = []string{"secrets"} }, "refuse: no key was taken away"},
+		{"a resource off the list is unreadable", func(_ *Goal, f *Facts) {
+			f.Run.ReadBack.Failures = []Failure{{Resource: "other", Sampled: true, Undecryptable: true}}
+		}, "refuse: the old keys were kept: other is stored encrypted"},
+		{"only the servers' config names a resource", found(Group{Resource: other, Key: oldKey, Sampled: true}), "refuse: the API servers read other"},
 		{"that is waived", func(g *Goal, f *Facts) { f.Run.Rewrite.Unlisted, g.AllowUnserved = []string{"a wildcard"}, true }, retire},
 		{"etcd has only the write key", counted(Group{Resource: config.Secrets, Key: newKey}), retire},
 		{"etcd has the old key", counted(Group{Resource: config.Secrets, Key: oldKey}), "rewrite"},
@@ -129,13 +143,13 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 		{"etcd has others' objects", counted(Group{Resource: other, Key: config.Plaintext}, Group{Resource: other, Key: handMade("foreign")}), retire},
 
 		{"the names are hand-made", func(_ *Goal, f *Facts) { f.Journal = lock.Journal{} }, mark},
-		{"our edit was of a clone's files", func(_ *Goal, f *Facts) { f.Copies[0].Written = f.Now }, mark},
+		{"our edit was of a clone's files", func(_ *Goal, f *Facts) { f.Traits.Address = "https://clone" }, mark},
 		{"the servers named the file", func(_ *Goal, f *Facts) { f.Journal, f.Traits.FoundThroughServers = lock.Journal{}, true }, retire},
-		{"nothing will reload, but the hash is equal", func(g *Goal, f *Facts) { f.Journal, g.Wait = lock.Journal{}, false }, retire},
-		{"before 1.34, after our edit", func(_ *Goal, f *Facts) { before134(f) }, retire},
-		{"before 1.34, with only names and times", func(_ *Goal, f *Facts) { before134(f); f.Journal = lock.Journal{} }, "refuse: the old keys were kept"},
-		{"before 1.34, with a way to reload", func(_ *Goal, f *Facts) { before134(f); f.Journal, f.Traits.CanReload = lock.Journal{}, true }, mark},
-		{"before 1.34, on the user's word", func(g *Goal, f *Facts) { before134(f); f.Journal, g.AssumeLoaded = lock.Journal{}, true }, retire},
+		{"nothing will reload, and a clone has the same hash", func(g *Goal, f *Facts) { f.Journal, g.Wait = lock.Journal{}, false }, "refuse: the old keys were kept"},
+		{"before 1.34, with each server's own file", func(_ *Goal, f *Facts) { before134(f); f.Journal = lock.Journal{} }, retire},
+		{"before 1.34, after our edit", func(_ *Goal, f *Facts) { unseen(f) }, retire},
+		{"before 1.34, with only names and times", func(_ *Goal, f *Facts) { unseen(f); f.Journal = lock.Journal{} }, "refuse: the old keys were kept"},
+		{"before 1.34, on the user's word", func(g *Goal, f *Facts) { unseen(f); f.Journal, g.AssumeLoaded = lock.Journal{}, true }, retire},
 		{"before 1.34, without a probe", func(_ *Goal, f *Facts) { before134(f); f.Run.Probes = nil }, "probe"},
 	} {
 		g, f := provable()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -18,18 +19,49 @@ import (
 type Reading struct {
 	Moment
 	Groups []Group
-	// Objects is how many of each rewritten resource were read.
+	// Objects is how many were read of each resource that was read whole.
 	Objects map[schema.GroupResource]int
-	// Unreadable objects failed to be read, or listed.
-	Unreadable int
+	// Failures are objects that could not be read, or listed.
+	Failures []Failure
+	// CachedAt has, for a resource with Failures, the path at which the server's cache still answers.
+	CachedAt map[schema.GroupResource]string
 	// Misses are attempts that failed before another key fitted, as with two keys of one name.
 	Misses int
-	// Undiscovered API groups may have objects that were not read.
-	Undiscovered int
+
+	// Undiscovered has the reason for each covered API group whose objects were not read.
+	Undiscovered []string
+	// Unlisted says how etcd could hold covered objects that no list shows.
+	Unlisted []string
+	// Unchecked says which of the other resources were not looked at, and why.
+	Unchecked []string
+	// MayPatchAll is set if the user may rewrite the other resources too.
+	MayPatchAll bool
+
 	// Unsteady names a server that was not there throughout, whose reads are missing from Groups.
 	Unsteady string
 	// CacheAhead is set if a list was newer than etcd, and so may have left objects out.
 	CacheAhead bool
+	// Err ended a reading through one server alone, which may fail in any way if it lacks a key.
+	Err error
+}
+
+// Failure is an object that was not read or rewritten or, without a name, a resource that was not listed.
+type Failure struct {
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Reason ends with the command that mends it, if there is one.
+	Reason problem.Advice `json:"reason"`
+	// Undecryptable is set if the server lacks its key. Sampled is set if the config does not cover its resource.
+	Undecryptable, Sampled bool `json:"-"`
+}
+
+// Path is RESOURCE/NAMESPACE/NAME.
+func (f Failure) Path() string { return path.Join(f.Resource, f.Namespace, f.Name) }
+
+// unreadable counts the failures among the resources that the config covers.
+func (r Reading) unreadable() int {
+	return len(filter(r.Failures, func(f Failure) bool { return !f.Sampled }))
 }
 
 // Group is the objects of one resource under one key. Through the API, other clients' reads
@@ -42,6 +74,8 @@ type Group struct {
 	Count int
 	// Shared is set if reads of other resources count too, as they do before 1.32.
 	Shared bool
+	// Sampled is set if only a few of the resource's objects were read. If it is Shared too, it has no Resource.
+	Sampled bool
 	// Example is one object's path in etcd.
 	Example string
 }
@@ -87,7 +121,8 @@ func (f Facts) EncryptedPlaintext() bool {
 	}
 	return slices.ContainsFunc(rewrite.Resources, func(resource schema.GroupResource) bool {
 		groups, _ := ReadsBetween(rewrite.Servers, after, resource)
-		return cmp.Or(rewrite.Layout.KeysOf(resource)...) != config.Plaintext && slices.ContainsFunc(groups, func(g Group) bool { return g.Key == config.Plaintext })
+		return isKey(firstOrPlaintext(rewrite.Layout.KeysOf(resource))) &&
+			slices.ContainsFunc(groups, func(g Group) bool { return g.Key == config.Plaintext })
 	})
 }
 
@@ -106,15 +141,7 @@ func (r Reading) total() int {
 	return total
 }
 
-func (r Reading) where(keep func(Group) bool) []Group {
-	var groups []Group
-	for _, group := range r.Groups {
-		if keep(group) {
-			groups = append(groups, group)
-		}
-	}
-	return groups
-}
+func (r Reading) where(keep func(Group) bool) []Group { return filter(r.Groups, keep) }
 
 // Lacking returns the groups that a server with this layout could not read.
 func (r Reading) Lacking(layout config.Layout) []Group {
@@ -123,7 +150,7 @@ func (r Reading) Lacking(layout config.Layout) []Group {
 		if g.Shared {
 			keys = layout.Keys()
 		}
-		return !apiservers.Includes(keys, g.Key) && (g.Key != config.Plaintext || keys != nil)
+		return !apiservers.Includes(keys, g.Key) && (isKey(g.Key) || keys != nil && !g.Sampled)
 	})
 }
 
@@ -158,6 +185,9 @@ func describe(groups []Group) string {
 
 func (g Group) String() string {
 	text := fmt.Sprintf("%d %s under %s", g.Count, g.Resource, g.Key)
+	if g.Sampled {
+		text = fmt.Sprintf("%s under %s", cmp.Or(g.Resource.String(), "objects of other resources"), g.Key)
+	}
 	if g.KeyID != "" {
 		text += " with the key ID hash " + config.Hash(g.KeyID).Short()
 	}
@@ -174,46 +204,57 @@ func (s situation) toGo() []config.Key {
 	if s.step.change == nil {
 		return nil
 	}
-	return s.step.change.Retired()
+	return s.step.change.Removed()
 }
 
 func (s situation) judgeReadBack(r Reading) Action {
 	layout := s.layout()
 	kmsKeyIDs, _ := AgreedKMSKeys(s.Servers)
-	if r.Unreadable > 0 {
-		return Refuse{Unreadable, problem.Refusef("%d of the objects could not be read back; no key was retired", r.Unreadable).
-			Hintf("restart no API server until the causes listed are mended, then run the same command again")}
+	if r.unreadable() > 0 {
+		return refuse(Unreadable, problem.Refusef("%d of the objects could not be read back; no key was retired", r.unreadable()).
+			Hintf("restart no API server until the causes listed are mended, then run the same command again"))
 	}
+	r.Groups = r.where(func(g Group) bool { return !g.Sampled })
 	if stale := r.Stale(layout, s.toGo(), kmsKeyIDs); stale != nil {
 		return s.rewriteAgain("reading back found " + describe(stale))
 	}
 	if r.Misses > 0 {
 		return s.rewriteAgain("reading back found objects that the first key of their name does not open")
 	}
-	if r.Undiscovered > 0 && !s.goal.CountInEtcd {
+	if r.Undiscovered != nil && !s.goal.HasEtcd {
 		return s.unproven("the discovery of some API groups failed, so their objects were not read back")
 	}
 	// Zero under the old keys means something only if the counters saw our reads at all.
-	for _, resource := range slices.SortedFunc(maps.Keys(r.Objects), func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) }) {
+	for _, resource := range r.resources() {
 		counted, keys := 0, layout.KeysOf(resource)
-		for _, g := range r.where(func(g Group) bool { return g.Resource == resource && keys != nil && underWriter(g, keys) }) {
-			counted += g.Count
+		for _, g := range r.Groups {
+			if g.Resource == resource && keys != nil && underWriter(g, keys) {
+				counted += g.Count
+			}
 		}
 		if counted >= r.Objects[resource] {
 			continue
 		}
 		if change := s.changeDuring(r); change != "" {
-			return s.readAgain(ReadBack{Layout: s.Run.Rewrite.Layout, Through: s.Servers}, change)
+			return s.readAgain(s.readBack(), change)
 		}
 		doubt := fmt.Sprintf("%d %s were read back, but the API servers' counters show only %d under the write key: "+
-			"a server that was not found answers too, or the servers do not encrypt this resource", r.Objects[resource], resource, counted)
+			"a server that was not found answers too, or the servers do not encrypt this resource",
+			r.Objects[resource], resource, counted)
 		if !s.hasConfig() {
 			return s.unproven(doubt)
 		}
-		return Refuse{ServersLag, problem.Refusef("%s; no key was retired", doubt).
-			Hintf("check that this is the servers' file and that each has loaded it; give each server's address with --apiserver")}
+		return refuse(ServersLag, problem.Refusef("%s; no key was retired", doubt).
+			Hintf("check that this is the servers' file and that each has loaded it").
+			Hintf("give each server's address with --apiserver"))
 	}
 	return nil
+}
+
+func (r Reading) resources() []schema.GroupResource {
+	return slices.SortedFunc(maps.Keys(r.Objects), func(a, b schema.GroupResource) int {
+		return cmp.Compare(a.String(), b.String())
+	})
 }
 
 func (s situation) judgeEtcdCount(r Reading) Action {
@@ -224,11 +265,12 @@ func (s situation) judgeEtcdCount(r Reading) Action {
 	}
 	rewritten := func(g Group) bool { return slices.Contains(s.Run.Rewrite.Resources, g.Resource) }
 	if stranded := r.where(func(g Group) bool { return !rewritten(g) && isStranded(g, layout, after) }); stranded != nil {
-		return Refuse{Unproven, problem.Refusef("etcd still holds %s; no key was retired", describe(stranded)).
-			Hintf("if their resource is no longer served, install its CRD again and repeat this command, or delete them from etcd")}
+		return refuse(Unreadable, problem.Refusef("etcd still holds %s; no key was retired", describe(stranded)).
+			Hintf("if their resource is no longer served, install its CRD again and repeat this command").
+			Then("if it was taken off the config's list, put its key back", Recover.run()))
 	}
 	stale := r.where(func(g Group) bool {
-		return rewritten(g) && !apiservers.Includes([]config.Key{g.Key}, cmp.Or(layout.KeysOf(g.Resource)...))
+		return rewritten(g) && !apiservers.Includes([]config.Key{g.Key}, firstOrPlaintext(layout.KeysOf(g.Resource)))
 	})
 	if stale != nil {
 		return s.rewriteAgain("etcd still holds " + describe(stale))

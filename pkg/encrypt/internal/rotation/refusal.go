@@ -11,74 +11,79 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 )
 
-func (s situation) refuse(headline string, st Standing) Refuse {
+func (s situation) refuseFor(headline string) Refuse {
 	cause := ServersLag
-	if st.onlyUnknown() {
+	if s.standing.onlyUnknown() {
 		cause = Unproven
-	} else if !s.ours() && s.at.Unfinished == nil && slices.ContainsFunc(st.Verdicts, func(v Verdict) bool { return v.State == Differs }) {
+	} else if !s.ours() && s.at.Unfinished == nil && s.standing.someDiffers() {
 		cause = ForeignConfig
 	}
-	return Refuse{cause, s.refusal(headline, st)}
+	return refuse(cause, s.obstacles(headline))
 }
 
-// refusal names everything that stands in the way, a line each, with the way out for each kind.
-func (s situation) refusal(headline string, st Standing) *problem.Error {
-	var causes, advice []string
-	add := func(cause, remedy string) {
-		causes = append(causes, cause)
-		if remedy != "" && !slices.Contains(advice, remedy) {
+// obstacles names every server that stands in the way, with the way out for each kind.
+func (s situation) obstacles(headline string) *problem.Error {
+	var causes []string
+	var advice []problem.Advice
+	if s.standing.Doubt != nil {
+		causes = append(causes, s.standing.Doubt.Error())
+	}
+	if order := s.standing.RestartOrder; order != nil {
+		causes = append(causes, "some servers get the config only by restarting")
+		advice = append(advice, problem.Sayf("restart, one at a time: %s; then run this command again", strings.Join(order, ", then ")))
+	}
+	for i, v := range s.standing.Verdicts {
+		if v.State == Current {
+			continue
+		}
+		causes = append(causes, fmt.Sprintf("API server %s %s: %s", v.Name, stateVerbs[v.State], v.Detail))
+		if remedy := s.remedy(s.Servers.Servers[i], v); !remedy.IsZero() {
 			advice = append(advice, remedy)
 		}
 	}
-	if st.Doubt != nil {
-		add(st.Doubt.Error(), "")
-	}
-	if st.RestartOrder != nil {
-		add("some servers get the config only by restarting", "restart, one at a time: "+strings.Join(st.RestartOrder, ", then ")+"; then run this command again")
-	}
-	for i, v := range st.Verdicts {
-		if v.State != Current {
-			add(fmt.Sprintf("API server %s %s: %s", v.Name, stateVerbs[v.State], v.Detail), s.remedy(s.Servers.Servers[i], v))
-		}
-	}
-	refusal := problem.Refusef("%s: %s", headline, strings.Join(causes, "; "))
-	for _, remedy := range advice {
-		refusal = refusal.Hintf("%s", remedy)
-	}
-	return refusal
+	return problem.Refusef("%s: %s", headline, strings.Join(causes, "; ")).With(problem.Distinct(advice)...)
 }
 
-var stateVerbs = map[State]string{
-	Differs: "differs", Unknown: "is unproven", State(apiservers.Unreachable): "is unreachable", State(apiservers.Down): "is down",
-}
+var stateVerbs = map[State]string{Differs: "differs", Unknown: "is unproven", Unreachable: "is unreachable", Down: "is down"}
 
-func (s situation) remedy(server apiservers.Server, v Verdict) string {
+func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
+	const mayComeBack = "a server that is down may come back with the old file: start it or, if it is gone for good, "
+	const checkFile = "check that this is the server's --encryption-provider-config"
 	switch lacking := s.usedButLacking(server); {
 	case server.Named:
-		return "a server that is down may come back with the old file: start it or, if it is gone for good, pass --ignore-apiserver with the name shown"
-	case server.Presence == apiservers.Down && s.Traits.Supervised:
-		return "start the server that is down or, if it is gone for good, delete its Node and pass --ignore-apiserver NAME"
-	case server.Presence == apiservers.Down:
-		return "a server that is down may come back with the old file: start it or, if it is gone for good, pass --ignore-apiserver NAME"
-	case server.Presence == apiservers.Unreachable:
-		return "give each server's own address with --apiserver URL, or use a load balancer that leads to all of them"
+		return problem.Sayf(mayComeBack + "pass --ignore-apiserver with the name shown")
+	case v.State == Down && s.Traits.Supervised:
+		return problem.Sayf("start the server that is down or, if it is gone for good, " +
+			"delete its Node and pass --ignore-apiserver NAME")
+	case v.State == Down && s.Traits.SharedCopy:
+		return problem.Sayf(mayComeBack + "pass --ignore-apiserver NAME. " +
+			"With permission to get the Pods beside the config's Secret, one whose Pod is gone is passed over")
+	case v.State == Down:
+		return problem.Sayf(mayComeBack + "pass --ignore-apiserver NAME")
+	case v.State == Unreachable:
+		return problem.Sayf("give each server's own address with --apiserver URL, or use a load balancer that leads to all of them")
 	case v.State == Unknown:
-		return "give every server's copy with --encryption-config; pass --assume-loaded only if you handed this very file to each server yourself, and it loaded it"
+		return problem.Sayf(giveOwnCopy)
+	case server.Unconfigured() && s.goal.Command == Recover:
+		return s.flagAdvice(server)
 	case lacking != nil && !s.lagsBehindOurEdit(server):
-		return fmt.Sprintf("do not restart %s, and do not let it load this file: it has used %s, which the file lacks; see 'kubectl secrets help recovery'", v.Name, List(lacking))
+		return problem.Advise(fmt.Sprintf("do not restart %s, and do not let it load this file: "+
+			"it has used %s, which the file lacks. To put that back", v.Name, List(lacking)), Recover.run())
 	case s.Traits.Supervised && slices.ContainsFunc(s.Copies, func(c Copy) bool { return c.NeedsRestart }):
 		// The order of restarts is the whole remedy: any other can keep a server from starting.
-		return ""
-	case s.ours() && v.Evidence == ByTime:
-		return "restart it, or pass --reload-command; if you know that it has this very config, pass --assume-loaded"
-	case s.ours():
-		return "check that this is the server's --encryption-provider-config, and that it has this file; then let it reload (up to a minute) or restart it, by hand or with --reload-command"
+		return problem.Advice{}
+	case s.mayAdviseRestart() && v.Evidence == ByTime:
+		return problem.Sayf("restart it, or pass --reload-command; if you know that it has this very config, pass --assume-loaded")
+	case s.mayAdviseRestart():
+		return problem.Sayf(checkFile + ", and that it has this file; " +
+			"then let it reload (up to a minute) or restart it, by hand or with --reload-command")
 	}
-	remedy := "check that this is the server's --encryption-provider-config, in this cluster. If someone changed the file, restart nothing until you are sure that it has every key that it had, with the same bytes"
+	remedy := checkFile + ", in this cluster. If someone changed the file, " +
+		"restart nothing until you are sure that it has every key that it had, with the same bytes"
 	if v.Evidence == ByTime {
 		remedy += "; if it was only copied or touched, pass --assume-loaded"
 	}
-	return remedy
+	return problem.Advice{Text: remedy}
 }
 
 // lagsBehindOurEdit is true if keys that the server has used may be ones that we retired.

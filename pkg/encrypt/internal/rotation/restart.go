@@ -1,6 +1,7 @@
 package rotation
 
 import (
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -10,113 +11,181 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 )
 
+// The conditions for restarting a server, or for advising it. A reload command may restart any server,
+// so they are about all of them.
+
 // takesRestart reports whether loading an edit means restarting a server, by us or by the user.
 func (s situation) takesRestart() bool {
 	return s.Traits.CanReload || s.Traits.Supervised ||
 		slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool { return !server.AutomaticReload })
 }
 
-// nextToReload picks a copy whose server lacks the config. Each is tried once for each edit.
-func (s situation) nextToReload(st Standing) (Copy, bool) {
-	if !s.Traits.CanReload {
-		return Copy{}, false
-	}
-	someDiffers := slices.ContainsFunc(st.Verdicts, func(v Verdict) bool { return v.State == Differs })
-	var best Copy
-	bestRank := 0
-	for _, c := range s.Copies {
-		rank := 0
-		worked := slices.Contains(s.Journal.Reloaded, c.ID) && s.Journal.To == s.at.Hash
-		switch i := s.serverOf(c); {
-		case slices.Contains(s.Run.Reloaded, c.ID):
-		case c.EtcdOnly:
-			// It shows nothing of what it has, so it restarts whenever an API server does.
-			if (c.NeedsRestart || someDiffers) && !worked {
-				rank = 2
-			}
-		case i >= 0 && !s.Servers.Servers[i].Ready && (c.NeedsRestart || st.Verdicts[i].State != Current):
-			// One that is down already goes first, rather than a second going down beside it.
-			rank = 3
-		case c.RestartsLast && st.RestartOrder != nil:
-		case c.NeedsRestart, i >= 0 && st.Verdicts[i].State == Differs, i < 0 && someDiffers && !worked:
-			rank = 2
-		case i < 0 && someDiffers:
-			rank = 1
-		}
-		if rank > bestRank {
-			best, bestRank = c, rank
-		}
-	}
-	return best, bestRank > 0
-}
-
-// reload restarts one server at a time, and only while the others are ready.
-func (s situation) reload(target Copy, st Standing) Action {
-	if under := s.Run.Reload; under != nil {
-		return s.wait("the API servers after reloading "+under.Copy.ID, st)
-	}
-	own := s.serverOf(target)
-	if alreadyDown := own >= 0 && !s.Servers.Servers[own].Ready; !alreadyDown && (!s.Servers.Complete() || s.notReady() != nil && len(s.Servers.Servers) > 1) {
-		return s.wait("the other API servers, before reloading "+target.ID, st)
-	}
-	if len(s.Servers.Reached()) == 0 {
-		return s.wait("an API server to answer", st)
-	}
-	// After a retirement, or from an unknown config, a restart takes keys away from the server.
-	losesKeys := s.Journal.Stage == config.StageFinished || slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool {
-		return server.Hash != "" && server.Hash != s.at.Hash && server.Hash != s.Journal.From
-	})
-	if next := s.checkBeforeRestart(s.at.Layout, losesKeys); next != nil {
-		return next
-	}
-	return Reload{Copy: target, before: s.Servers, current: st.current()}
-}
-
-// recoveredFrom needs a sign of the reload, since the command may return before the restart has begun.
-func (s situation) recoveredFrom(r Reload) bool {
-	if !s.Servers.Complete() || s.notReady() != nil {
+// mayAdviseRestart goes by the facts at hand, and asks for no more.
+func (s situation) mayAdviseRestart() bool {
+	if !s.ours() && s.goal.Command != Recover {
 		return false
 	}
-	return r.Copy.EtcdOnly || s.standing().current() > r.current || s.Servers.ChangeSince(r.before) != ""
+	_, next := s.permit(request{acts: restarting, to: s.at.Version})
+	return next == nil
 }
 
-// checkBeforeRestart returns nil if a server that starts with this layout can read every
-// object. One that cannot never becomes ready. fresh demands that nothing has changed since the reading.
-func (s situation) checkBeforeRestart(layout config.Layout, fresh bool) Action {
-	r := s.Run.ReadBack
-	if s.CannotGet && r == nil {
-		return nil
+func (s situation) restartAdvice(server apiservers.Server) problem.Advice {
+	if !s.Traits.SharedCopy && len(s.Copies) < len(s.Servers.Servers) {
+		return problem.Sayf("API server %s does not reload by itself: see that its own file is the same as %s, "+
+			"and only then restart it.", server.Name, s.Copies[0].ID)
 	}
-	if r == nil || r.Restores != s.Restores || fresh && s.changeDuring(*r) != "" {
-		// Servers that have the config already show best what it can read.
-		through := apiservers.Survey{}
-		for i, verdict := range s.standing().Verdicts {
-			if verdict.State == Current {
-				through.Servers = append(through.Servers, s.Servers.Servers[i])
+	return problem.Sayf("API server %s does not reload by itself: restart it now, or use --reload-command.", server.Name)
+}
+
+// serversHoldNothingUnknown: a server that runs a config which we cannot identify holds a key that no one else has,
+// unless etcd shows that nothing stored needs it.
+func (s situation) serversHoldNothingUnknown() (string, Action) {
+	unknown := filter(s.Servers.Reached(), func(server apiservers.Server) bool { return !s.isKnown(server) })
+	// A rotation has seen every server agree. A recovery knows nothing of one that does not answer.
+	silent := s.goal.Command == Recover && (s.apiAway() != nil || !s.Servers.Complete())
+	if unknown == nil && !silent {
+		return "", nil
+	}
+	if s.goal.HasEtcd && s.request.to.File != nil {
+		if opens, next := s.etcdShowsThatAllOpens(unknown); opens || next != nil {
+			return "", next
+		}
+	}
+	if unknown == nil {
+		return "", refuse(ServersLag, problem.Refusef("no API server was restarted, since not all of them could be asked").
+			Hintf("one that still runs may have the last copy of a key: start only those that are stopped").
+			Hintf("to see that a restart loses nothing, %s", passEtcd))
+	}
+	server := unknown[0]
+	refusal := problem.Refusef("API server %s may hold a key that no file has: %s", server.Name, s.whyUnknown(server)).
+		Hintf("do not restart it until you know that its file has every key that it uses")
+	if s.goal.Command == Recover {
+		refusal = refusal.Hintf("to check that against the stored objects, %s", passEtcd)
+	} else {
+		refusal = refusal.Then("to check that, and to put back what the config lacks", Recover.run())
+	}
+	if server.Hash != "" || s.usedButLacking(server) != nil {
+		return "", refuse(ForeignConfig, refusal)
+	}
+	return "", refuse(Unproven, refusal.Hintf("%s", giveOwnCopy))
+}
+
+const (
+	passEtcd    = "pass --etcd-endpoints and its credentials"
+	giveOwnCopy = "give every server's own file with --encryption-config; " +
+		"pass --assume-loaded only if you handed this very file to each server yourself, and it loaded it"
+)
+
+func (s situation) whyUnknown(server apiservers.Server) string {
+	switch _, shown := s.copyReadBy(server); {
+	case server.Hash != "":
+		return s.hashDifference(server)
+	case shown:
+		return "its file was changed after it loaded it"
+	case len(s.Copies) < len(s.Servers.Servers):
+		return fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers",
+			len(s.Copies), len(s.Servers.Servers))
+	}
+	return "before 1.34 a server does not say what it loaded, and it was not seen to be started with any of these copies"
+}
+
+// etcdShowsThatAllOpens also demands that the servers have written nothing since, which could be under their own keys.
+func (s situation) etcdShowsThatAllOpens(servers []apiservers.Server) (bool, Action) {
+	file := s.request.to.File
+	if s.goal.Rotates() && s.Run.ReadBack == nil && !s.CannotGet {
+		return false, s.readBackFor(file.Layout)
+	}
+	examined, next := s.examine("", file)
+	if next != nil {
+		return false, next
+	}
+	for _, server := range servers {
+		earlier, same := examined.Servers.Earlier(server)
+		if _, stray := strayWriter(everyKeyWrites(file.Layout), server.WritersSince(apiservers.Facts{}, "")); stray {
+			return false, nil
+		}
+		if !same || !earlier.Reloaded.Equal(server.Reloaded) || server.WritersSince(earlier, "") != nil {
+			again := Examine{Config: file, Candidates: s.candidates()}
+			if len(s.Run.Examinations) > maxReadings+2*len(s.Copies) {
+				return false, nil
 			}
+			return false, again
 		}
-		if through.Servers == nil {
-			through = s.Servers
-		}
-		return s.readAgain(ReadBack{Layout: EverythingNamed(layout), Through: through}, "the API servers keep changing")
 	}
-	if r.Unreadable > 0 {
-		return Refuse{Unreadable, problem.Refusef("%d of the stored objects cannot be read, and an API server that is restarted now would never become ready", r.Unreadable).
-			Hintf("do not restart any API server; 'kubectl secrets help recovery' shows how to put the key back")}
+	return examined.Count(closed...) == 0 && s.whyNotBelieved(examined) == "", nil
+}
+
+func everyKeyWrites(layout config.Layout) (writers config.Layout) {
+	for _, key := range layout.Keys() {
+		writers = append(writers, config.Entry{Keys: []config.Key{key}})
 	}
-	lacking := r.Lacking(layout)
+	return writers
+}
+
+// configOpensEverything: a server that starts with the config can read every object. One that cannot never
+// becomes ready.
+func (s situation) configOpensEverything() (string, Action) {
+	if s.goal.Command == Recover {
+		return "", s.checkNothingLacks(s.request.to)
+	}
+	// After a retirement a restart takes keys away from the server, so an older reading will not do.
+	takesKeys := s.Journal.Stage == config.StageFinished && s.request.change == nil
+	return "", s.checkAllReadable(s.request.to, takesKeys)
+}
+
+// checkAllReadable returns nil if the version has a key for everything that the servers read.
+func (s situation) checkAllReadable(v Version, fresh bool) Action {
+	r := s.Run.ReadBack
+	switch {
+	case r == nil && (s.CannotGet || s.request.acts&retiring != 0):
+		// A retirement without a read-back has its count in etcd.
+		return nil
+	case r == nil, r.Restores != s.Restores, fresh && s.changeDuring(*r) != "":
+		return s.readAgain(s.readBackFor(v.Layout), "the API servers keep changing")
+	case r.unreadable() > 0:
+		return refuse(Unreadable, problem.Refusef("%d of the stored objects cannot be read, "+
+			"and an API server that is restarted now would never become ready", r.unreadable()).
+			Then("do not restart any API server; to put the key back", Recover.run()))
+	}
+	lacking := r.Lacking(v.Layout)
 	switch {
 	case lacking == nil:
+		return s.checkEtcdAgrees(v)
+	case s.goal.rewrites() && s.Run.Proof != nil && s.Run.Rewrites < maxRewrites && !s.goal.DryRun:
+		return Rewrite{Layout: EverythingNamed(v.Layout), Again: describe(lacking)}
+	}
+	refusal := problem.Refusef("the config cannot open %s; only the running API servers still have that key", describe(lacking))
+	if s.ours() && s.Journal.Stage == config.StageFinished && v.Layout.Covers(lacking[0].Resource) {
+		return refuse(Unreadable, refusal.Then("do not restart any API server; move these objects to the write key", Reencrypt.run()))
+	}
+	return refuse(Unreadable, refusal.Then("do not restart any API server; to put the key back", Recover.run()))
+}
+
+// checkEtcdAgrees holds the user's word on a server's config against the stored bytes, where they are at hand.
+func (s situation) checkEtcdAgrees(v Version) Action {
+	if !s.goal.HasEtcd || !s.goal.AssumeLoaded || v.File == nil {
 		return nil
-	case s.goal.Rewrites() && s.Run.Proof != nil && s.Run.Rewrites < maxRewrites && !s.goal.DryRun:
-		return Rewrite{Layout: EverythingNamed(layout), Again: describe(lacking)}
 	}
-	remedy := "see 'kubectl secrets help recovery'"
-	if s.ours() && s.Journal.Stage == config.StageFinished {
-		remedy = "run 'kubectl secrets reencrypt' with the same flags, which moves these objects to the write key"
+	examined, next := s.examine("", v.File)
+	if count := examined.Count(closed...); next == nil && count > 0 {
+		return refuse(Unreadable, problem.Refusef("the config does not open %d of the objects in etcd", count).
+			Then("do not restart any API server; to put the key back", Recover.run()))
 	}
-	return Refuse{Unreadable, problem.Refusef("the config cannot open %s; only the running API servers still have that key", describe(lacking)).
-		Hintf("do not restart any API server; %s", remedy)}
+	return next
+}
+
+// readBackFor goes through the servers that have the config already, which show best what it can read.
+func (s situation) readBackFor(layout config.Layout) Action {
+	through := apiservers.Survey{}
+	for i, verdict := range s.standing.Verdicts {
+		if verdict.State == Current {
+			through.Servers = append(through.Servers, s.Servers.Servers[i])
+		}
+	}
+	if through.Servers == nil {
+		through = s.Servers
+	}
+	return ReadBack{Layout: EverythingNamed(layout), Through: through}
 }
 
 // EverythingNamed covers the resources of a config that has lost its last key, since objects may still be

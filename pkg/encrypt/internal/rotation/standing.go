@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
@@ -12,8 +13,11 @@ import (
 // State is how a server stands against the config, or else against the others.
 type State string
 
-// All but Current hold up a rotation. A server's Presence gives the other two.
+// All but Current hold up a rotation.
 const (
+	Unreachable = State(apiservers.Unreachable)
+	Down        = State(apiservers.Down)
+
 	Current State = "current"
 	Differs State = "differs"
 	Unknown State = "unknown"
@@ -31,14 +35,16 @@ const (
 	ByAssumption Evidence = "assumed"
 )
 
-// Verdict is one server's standing.
+// Verdict is one server's standing. What is unknown is empty.
 type Verdict struct {
-	Name     string
-	State    State
-	Hash     config.Hash
-	WriteKey string
-	Evidence Evidence
-	Detail   string
+	Name       string      `json:"name"`
+	State      State       `json:"state"`
+	ConfigHash config.Hash `json:"configHash"`
+	WriteKey   string      `json:"writeKey"`
+	Evidence   Evidence    `json:"evidence"`
+	Detail     string      `json:"detail,omitempty"`
+	// CertificateExpires is the end of the certificate that it serves.
+	CertificateExpires time.Time `json:"certificateExpires,omitzero"`
 }
 
 // Standing is every server's.
@@ -53,10 +59,10 @@ type Standing struct {
 // StandingOf holds the servers against the config or, without one, against each other.
 func StandingOf(g Goal, f Facts) Standing {
 	at, _ := Locate(g, f)
-	return situation{goal: g, Facts: f, at: at}.standing()
+	return situation{goal: g, Facts: f, at: at}.judgeServers()
 }
 
-func (s situation) standing() Standing {
+func (s situation) judgeServers() Standing {
 	st := Standing{Doubt: s.Servers.Doubt}
 	probes := s.probes()
 	for _, server := range s.Servers.Servers {
@@ -72,6 +78,7 @@ func (s situation) standing() Standing {
 				verdict = verdictWithoutConfig(server, probed, len(s.Servers.Servers))
 			}
 		}
+		verdict.CertificateExpires = server.CertificateExpires
 		st.Verdicts = append(st.Verdicts, verdict)
 	}
 	if !s.hasConfig() {
@@ -107,16 +114,16 @@ func (s situation) allReportHashes() bool {
 	return !slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool { return !server.ReportsHash() })
 }
 
-// accepted has the config, and after an interrupted run its edited form too.
+// accepted has the config, and after an interrupted run its edited form too. In a recovery the copies may differ.
 func (s situation) accepted() []Version {
-	if s.at.Unfinished != nil {
-		return []Version{s.at.Version, s.at.Unfinished.To}
+	if s.at.Unfinished != nil || s.goal.diagnoses() {
+		return s.versions()
 	}
 	return []Version{s.at.Version}
 }
 
 func (s situation) verdictOn(server apiservers.Server, probed *apiservers.Probed) Verdict {
-	verdict := Verdict{Name: server.Name, State: Current, Hash: server.Hash}
+	verdict := Verdict{Name: server.Name, State: Current, ConfigHash: server.Hash}
 	switch {
 	case server.ReportsHash():
 		verdict.Evidence = ByHash
@@ -135,11 +142,11 @@ func (s situation) verdictOn(server apiservers.Server, probed *apiservers.Probed
 	case !s.loadedInTime(server):
 		verdict.State, verdict.Evidence = Differs, ByTime
 		verdict.Detail = "it has not started or reloaded since the config was written" + reloadTrouble(server)
-	case s.needsEveryCopy() && !s.hasEveryCopy() && !s.goal.AssumeLoaded:
+	case s.needsOwnCopy() && s.lacksOwnCopy(server):
+		verdict.State, verdict.Detail = Unknown, s.whyUnknown(server)
+	case s.needsOwnCopy() && !s.ours() && s.Copies[0].Written.IsZero():
 		verdict.State = Unknown
-		verdict.Detail = fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers", s.distinctCopies(), len(s.Servers.Servers))
-	case s.needsEveryCopy() && !s.ours() && s.Copies[0].Written.IsZero():
-		verdict.State, verdict.Detail = Unknown, "before 1.34 it takes the time of the config's writing, which this location does not have"
+		verdict.Detail = "before 1.34 it takes the time of the config's writing, which this location does not have"
 	default:
 		verdict.Evidence = ByTime
 	}
@@ -160,10 +167,10 @@ func (s situation) addProbe(verdict *Verdict, probed apiservers.Probed) {
 	if verdict.Evidence != ByHash && verdict.State == Current {
 		verdict.Evidence = ByProbe
 	}
-	verdict.WriteKey = cmp.Or(append(slices.Clone(probed.Writers), config.Plaintext)...).Name
+	verdict.WriteKey = firstOrPlaintext(probed.Writers).Name
 	for _, accepted := range s.accepted() {
 		if writesAs(accepted.Layout, probed.Writers) {
-			verdict.WriteKey = cmp.Or(append(accepted.Layout.KeysOf(config.Secrets), config.Plaintext)...).Name
+			verdict.WriteKey = firstOrPlaintext(accepted.Layout.KeysOf(config.Secrets)).Name
 			return
 		}
 	}
@@ -177,7 +184,15 @@ func (s situation) addProbe(verdict *Verdict, probed apiservers.Probed) {
 // onlyWriter returns the one key that a server which has never reloaded writes Secrets with.
 func onlyWriter(server apiservers.Server) (config.Key, bool) {
 	keys := server.WritersSince(apiservers.Facts{}, config.Secrets.Resource)
-	return cmp.Or(keys...), len(keys) == 1 && server.Reloaded.IsZero()
+	return firstOrPlaintext(keys), len(keys) == 1 && server.Reloaded.IsZero()
+}
+
+// firstOrPlaintext returns the key that writes, given a resource's keys.
+func firstOrPlaintext(keys []config.Key) config.Key {
+	if len(keys) == 0 {
+		return config.Plaintext
+	}
+	return keys[0]
 }
 
 // strayWriter returns a key among those written with that no entry of the layout writes with.
@@ -201,7 +216,7 @@ func writesAs(layout config.Layout, rose []config.Key) bool {
 }
 
 func (st Standing) current() int {
-	return len(slices.DeleteFunc(slices.Clone(st.Verdicts), func(v Verdict) bool { return v.State != Current }))
+	return len(filter(st.Verdicts, func(v Verdict) bool { return v.State == Current }))
 }
 
 func (st Standing) agreed() bool {
@@ -210,5 +225,10 @@ func (st Standing) agreed() bool {
 
 // onlyUnknown is true if waiting cannot help: all is well as far as it can be seen.
 func (st Standing) onlyUnknown() bool {
-	return st.Doubt == nil && st.RestartOrder == nil && !slices.ContainsFunc(st.Verdicts, func(v Verdict) bool { return v.State != Current && v.State != Unknown })
+	return st.Doubt == nil && st.RestartOrder == nil &&
+		all(st.Verdicts, func(v Verdict) bool { return v.State == Current || v.State == Unknown })
+}
+
+func (st Standing) someDiffers() bool {
+	return slices.ContainsFunc(st.Verdicts, func(v Verdict) bool { return v.State == Differs })
 }

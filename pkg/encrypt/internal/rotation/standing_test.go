@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/location"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 )
 
@@ -47,9 +48,11 @@ func TestEachServerIsHeldAgainstItsOwnCopy(t *testing.T) {
 	for name, c := range map[string]struct {
 		hosts, urls [2]string
 		started     [2]int
+		seen        bool
 		want        string
 	}{
-		"a rolling handout":                     {started: [2]int{2, 4}, want: "current current"},
+		"a rolling handout":                     {started: [2]int{2, 4}, seen: true, want: "current current"},
+		"it is unknown who reads which":         {started: [2]int{2, 4}, want: "differs current"},
 		"one has not restarted":                 {started: [2]int{0, 4}, want: "differs current"},
 		"both restarted before the second copy": {started: [2]int{2, 2}, want: "differs differs"},
 		"by host":                               {hosts: [2]string{"cp1", "cp2"}, started: [2]int{2, 4}, want: "current current"},
@@ -62,6 +65,9 @@ func TestEachServerIsHeldAgainstItsOwnCopy(t *testing.T) {
 			server.IDHash = server.Name
 			f.Servers.Servers = append(f.Servers.Servers, server)
 			f.Copies = append(f.Copies, Copy{ID: server.Name, Host: c.hosts[i], ServerURL: c.urls[i], Version: v, Written: minute(1 + 2*i)})
+			if c.seen {
+				f.Copies[i].Readers = []location.Reader{{Started: server.Started}}
+			}
 		}
 		verdicts := StandingOf(Goal{}, f).Verdicts
 		if got := fmt.Sprint(verdicts[0].State, " ", verdicts[1].State); got != c.want {

@@ -3,6 +3,7 @@ package rotation
 import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 )
 
 // step is the work that is left: an edit, a rewrite, or a rewrite and then the edit that
@@ -21,11 +22,12 @@ func (st step) retiring() bool { return st.rewrite && st.change != nil }
 
 func (s situation) nextStep() (step, error) {
 	if unfinished := s.at.Unfinished; unfinished != nil {
-		return step{change: unfinished, rewrite: unfinished.Retired() != nil}, nil
+		return step{change: unfinished, rewrite: unfinished.Removed() != nil}, nil
 	}
 	switch s.goal.Command {
 	case Enable:
-		return s.firstOf(Edit{Kind: AddFirstKey, Key: config.Key{Provider: s.goal.Provider, Name: s.goal.NewKeyName}, Supplied: true}, firstPromotion(s.at.Version, s.Journal))
+		key := config.Key{Provider: s.goal.Provider, Name: s.goal.NewKeyName}
+		return s.firstOf(Edit{Kind: AddFirstKey, Key: key, Supplied: true}, s.at.promotion(PromoteFirstKey))
 	case Disable:
 		if s.at.Layout.Patterns() == nil && s.Run.Rewrite == nil {
 			return step{}, nil
@@ -38,16 +40,16 @@ func (s situation) nextStep() (step, error) {
 	}
 	if !s.at.Layout.Encrypts() {
 		return step{}, problem.Refusef("the config writes plaintext: identity comes first").
-			Hintf("run 'kubectl secrets enable' to turn encryption on, or 'kubectl secrets disable' to finish turning it off")
+			Then("to turn encryption on", Enable.run()).Then("to finish turning it off", Disable.run())
 	}
-	prepared := s.at.Stage == config.StagePrepare
+	prepared := s.at.Phase == lock.Prepared
 	switch command := s.goal.Command; {
 	case command == Reencrypt && prepared:
 		return step{}, OutOfOrder(s.at.Stage, Rotate)
 	case command == Reencrypt:
 		return s.finishing()
 	case command == Rotate && prepared:
-		return s.making(promotion(s.at.Version, s.Journal))
+		return s.making(s.at.promotion(Promote))
 	case command == Rotate && s.at.Next(s.Journal) == "":
 		return step{}, OutOfOrder(s.at.Stage, Prepare)
 	case command == Rotate:
@@ -65,12 +67,9 @@ func (s situation) nextStep() (step, error) {
 	return s.addingKey()
 }
 
-// sameConfig is spelled out because reencrypt alone does not find the config by itself.
-const sameConfig = "with the same flags, and with --encryption-config auto if you named no config"
-
 // OutOfOrder refuses a step that another must come before.
 func OutOfOrder(stage config.Stage, first Command) error {
-	return problem.Refusef("the rotation is at stage %s", stage).Hintf("run 'kubectl secrets %s' first, %s", first, sameConfig)
+	return problem.Refusef("the rotation is at stage %s", stage).Then("first run", first.run())
 }
 
 func (s situation) making(edit Edit) (step, error) {
@@ -78,7 +77,11 @@ func (s situation) making(edit Edit) (step, error) {
 	if err != nil || to.Hash == s.at.Hash && s.at.Hash != "" {
 		return step{}, err
 	}
-	return step{change: &Change{Edit: edit, From: s.at.Version, To: to}}, nil
+	change := &Change{Edit: edit, From: s.at.Version, To: to}
+	if edit.Supplied && s.goal.NewKeySecret != "" {
+		err = s.checkNeverRetired(to.File.Material(change.Added()[0]))
+	}
+	return step{change: change}, err
 }
 
 // firstOf returns the first edit that is still to be made, and after them all the rewrite.
@@ -90,7 +93,7 @@ func (s situation) firstOf(edits ...Edit) (step, error) {
 	}
 	if name, secret := s.goal.NewKeyName, s.goal.NewKeySecret; !s.isWanted(s.at.Layout.Writer()) && name+secret != "" {
 		return step{}, problem.Refusef("the config already has the key %s, which is not the one given", s.at.Layout.Writer()).
-			Hintf("run this command without --key-file and --key-name, and then 'kubectl secrets rotate-keys' with them")
+			Hintf("run this command without --key-file and --key-name, and then rotate-keys with them")
 	}
 	return s.finishing()
 }

@@ -28,9 +28,45 @@ func (s situation) layout() config.Layout {
 		return s.at.Layout
 	}
 	if written := s.writtenWith(); len(written) == 1 {
-		return layoutFor(s.goal.Resources, written[0])
+		return layoutFor(s.resources(), written[0])
 	}
-	return layoutFor(s.goal.Resources, unknownKey)
+	return layoutFor(s.resources(), unknownKey)
+}
+
+// resources are those to rewrite: what the user named or else Secrets, with all that the servers show to be encrypted.
+func (s situation) resources() []schema.GroupResource {
+	resources := slices.Clone(s.goal.Resources)
+	if census := s.Run.Census; census != nil && census.MayPatchAll {
+		for _, g := range census.Groups {
+			if isKey(g.Key) && !g.Shared && !slices.Contains(resources, g.Resource) {
+				resources = append(resources, g.Resource)
+			}
+		}
+	}
+	return resources
+}
+
+// LayoutToRead covers what the config names or, without one, Secrets and whatever the servers' counters show
+// to be encrypted.
+func (f Facts) LayoutToRead(at Position) config.Layout {
+	if at.Layout != nil {
+		return EverythingNamed(at.Layout)
+	}
+	resources := []schema.GroupResource{config.Secrets}
+	for _, server := range f.Servers.Reached() {
+		for _, name := range server.EncryptedResources() {
+			if resource := schema.ParseGroupResource(name); !slices.Contains(resources, resource) {
+				resources = append(resources, resource)
+			}
+		}
+	}
+	return layoutFor(resources, unknownKey)
+}
+
+// takesCensus is false where the user chose what to write: a forced write is too much for a resource that no one named.
+func (s situation) takesCensus() bool {
+	chosen := s.goal.ResourcesGiven || s.goal.Narrowed || s.goal.RewriteAll
+	return !s.hasConfig() && !chosen && !s.CannotGet && s.Run.Census == nil && s.Run.Rewrite == nil && s.Servers.Complete()
 }
 
 // writtenWith returns the keys that the resources were written with since the rewrite began.
@@ -83,8 +119,8 @@ func (s situation) checkServersAlike() Action {
 		}
 		if probed.Err != nil || !slices.Equal(probed.Writers, probes[0].Writers) {
 			cause := cmp.Or(probed.Err, fmt.Errorf("it writes with %s, but %s with %s", writerNames(probed.Writers), servers[0].Name, writerNames(probes[0].Writers)))
-			return Refuse{ServersLag, problem.Refusef("the API servers do not write alike: %s: %w", servers[i].Name, cause).
-				Hintf("give them all the same config, let them load it, and run this command again")}
+			return refuse(ServersLag, problem.Refusef("the API servers do not write alike: %s: %w", servers[i].Name, cause).
+				Hintf("give them all the same config, with every key that any of them has, and run this command again"))
 		}
 	}
 	return nil
@@ -119,7 +155,7 @@ func (s situation) movedObjects(writer config.Key) bool {
 		groups, _ := ReadsBetween(s.Run.FirstServers, s.Servers, resource)
 		met.Groups = append(met.Groups, groups...)
 	}
-	return (s.Run.Rewrite.Changed > 0 || s.Run.Rewrites > 1) && met.Stale(layoutFor(s.goal.Resources, writer), nil, kmsKeyIDs) != nil
+	return (s.Run.Rewrite.Changed > 0 || s.Run.Rewrites > 1) && met.Stale(layoutFor(s.resources(), writer), nil, kmsKeyIDs) != nil
 }
 
 func incomplete(survey apiservers.Survey) error {
@@ -143,7 +179,7 @@ func writerNames(keys []config.Key) string {
 }
 
 func verdictWithoutConfig(server apiservers.Server, probed *apiservers.Probed, serverCount int) Verdict {
-	v := Verdict{Name: server.Name, State: Current, Hash: server.Hash}
+	v := Verdict{Name: server.Name, State: Current, ConfigHash: server.Hash}
 	if key, only := onlyWriter(server); only {
 		v.WriteKey, v.Evidence = key.Name, ByCounters
 	}
@@ -151,7 +187,7 @@ func verdictWithoutConfig(server apiservers.Server, probed *apiservers.Probed, s
 	case probed != nil && probed.Err != nil:
 		v.State, v.Evidence, v.Detail = Differs, ByProbe, probed.Err.Error()
 	case probed != nil:
-		v.WriteKey, v.Evidence = cmp.Or(append(slices.Clone(probed.Writers), config.Plaintext)...).Name, ByProbe
+		v.WriteKey, v.Evidence = firstOrPlaintext(probed.Writers).Name, ByProbe
 	}
 	if server.ReportsHash() {
 		v.Evidence = ByHash
@@ -166,13 +202,13 @@ func verdictWithoutConfig(server apiservers.Server, probed *apiservers.Probed, s
 func markOutliers(verdicts []Verdict) {
 	alike := func(a, b Verdict) bool {
 		if a.Evidence == ByHash && b.Evidence == ByHash {
-			return a.Hash == b.Hash
+			return a.ConfigHash == b.ConfigHash
 		}
 		return a.WriteKey == b.WriteKey || a.WriteKey == "" || b.WriteKey == ""
 	}
-	known := slices.DeleteFunc(slices.Clone(verdicts), func(v Verdict) bool { return v.State != Current })
+	known := filter(verdicts, func(v Verdict) bool { return v.State == Current })
 	for i, v := range verdicts {
-		unlike := slices.DeleteFunc(slices.Clone(known), func(other Verdict) bool { return alike(v, other) })
+		unlike := filter(known, func(other Verdict) bool { return !alike(v, other) })
 		if v.State == Current && 2*len(unlike) >= len(known) {
 			verdicts[i].State, verdicts[i].Detail = Differs, "it is not configured like "+unlike[0].Name
 		}
