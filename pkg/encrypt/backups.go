@@ -14,6 +14,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/cluster"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/store"
 )
@@ -176,6 +177,7 @@ func (w *world) finishBackUp(ctx context.Context, facts rotation.Facts, own Back
 	at, _ := rotation.Locate(w.goal, facts)
 	recipients := w.store.Recipients()
 	result.Recipients, result.Keys, result.To = recipients.Strings(), keysOf(at, facts.Journal), own.To
+	result.Keys = slices.DeleteFunc(result.Keys, func(key Key) bool { return key.Provider == config.Identity })
 	if kind, possible := w.store.KeyCopyKind(); possible {
 		result.KeyCopy = kind.String()
 	}
@@ -199,8 +201,9 @@ func (w *world) finishBackUp(ctx context.Context, facts rotation.Facts, own Back
 	if !result.Tested || len(stored) == 0 {
 		return nil
 	}
-	if err := w.ask(ctx, "Replace "+words.Count(len(stored), "plaintext backup")+" with encrypted ones?"); err != nil {
-		return err
+	if w.ask(ctx, "Replace "+words.Count(len(stored), "plaintext backup")+" with encrypted ones?") != nil {
+		// It was only an offer, and the result names those that stay.
+		return ctx.Err()
 	}
 	for _, backup := range stored {
 		name, err := backup.Encrypt(ctx, recipients, w.store.Identities())

@@ -11,6 +11,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/cluster"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/store"
 )
 
 // Prepare adds a new key that only reads, provided that the servers use this config.
@@ -102,6 +103,12 @@ func (w *world) begin(ctx context.Context, report *Report) (facts rotation.Facts
 	if err := w.readConfig(ctx, &facts); err != nil {
 		return facts, err
 	}
+	if len(w.store.Missing()) == len(facts.Copies) && w.store.Supervisor() == "" {
+		// A server may still run the file that is gone, and a backup may have it.
+		w.readBackups(ctx, &facts)
+		copied, _ := store.ReadKeyCopy(ctx, w.cluster)
+		facts.OtherSources = copied.Open(w.store.Identities()).Sources()
+	}
 	if err := rotation.CheckOwners(w.goal, facts); err != nil || w.goal.DryRun {
 		return facts, err
 	}
@@ -166,6 +173,9 @@ func (w *world) intent(journal lock.Journal) string {
 	if w.goal.Command == CommandRotateKeys && journal.LeftEncrypted() && !journal.IsSettled() {
 		intent = "finish the rotation that is under way: rewrite every encrypted object with its key"
 	}
+	if w.goal.Command == CommandEnable && w.store.WasEnabled() {
+		intent = "give the config to any node that has lost it, and encrypt whatever is not encrypted yet"
+	}
 	if !w.goal.Retires() {
 		retiring = ""
 	}
@@ -193,6 +203,7 @@ func (w *world) rotate(ctx context.Context, facts rotation.Facts, report *Report
 	report.enter(w.goal, facts, done, err)
 	if err == nil && w.goal.DryRun {
 		report.enterChanges(plan.Changes)
+		report.HandedOut = plan.HandOuts
 		report.enterPosition(plan.End, facts.Journal)
 	}
 	if copied := w.store.KeyCopy(); facts.KeyCopy.Wanted && string(facts.KeyCopy.Of) == report.unmarked {
@@ -203,7 +214,11 @@ func (w *world) rotate(ctx context.Context, facts rotation.Facts, report *Report
 	if err != nil {
 		return facts, err
 	}
-	return facts, w.store.RecordForKubeadm(ctx)
+	err = w.store.RecordForKubeadm(ctx)
+	if w.goal.Command == CommandEnable && facts.Joining == nil {
+		report.PathForJoining = w.cluster.Distribution(ctx).PathForJoining()
+	}
+	return facts, err
 }
 
 // approvePlan names any permission that the plan lacks, and asks the user where that is called for.

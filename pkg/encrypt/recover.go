@@ -121,10 +121,7 @@ func (w *world) gatherKeys(ctx context.Context, from []string, intent string) (f
 	if err := w.readConfig(ctx, &facts); err != nil {
 		return facts, err
 	}
-	w.backups, facts.UnlistedBackups = w.store.Backups(ctx)
-	for _, backup := range w.backups {
-		facts.Backups = append(facts.Backups, backup.Source)
-	}
+	w.readBackups(ctx, &facts)
 	if w.cluster != nil {
 		// Each of these may be under the missing key.
 		together(
@@ -144,6 +141,13 @@ func (w *world) gatherKeys(ctx context.Context, from []string, intent string) (f
 	// The copy in the cluster comes first, since it is the one that is kept up to date.
 	facts.OtherSources = append(found.Sources(), facts.OtherSources...)
 	return facts, err
+}
+
+func (w *world) readBackups(ctx context.Context, facts *rotation.Facts) {
+	w.backups, facts.UnlistedBackups = w.store.Backups(ctx)
+	for _, backup := range w.backups {
+		facts.Backups = append(facts.Backups, backup.Source)
+	}
 }
 
 func (r *Recovery) enterPlan(plan rotation.RecoveryPlan) {

@@ -102,6 +102,11 @@ type Report struct {
 	Backups []string `json:"backups"`
 	Servers []Server `json:"servers"`
 
+	// HandedOut are the copies that got the config unchanged: those that were missing, and those of nodes that join.
+	HandedOut []string `json:"handedOut,omitempty"`
+	// PathForJoining is set by Enable on kubeadm. A node needs the config there before it joins.
+	PathForJoining string `json:"pathForJoining,omitempty"`
+
 	// Resources is empty if the run made no pass.
 	Resources []string `json:"resources"`
 	Total     int      `json:"total"`
@@ -151,7 +156,7 @@ func (r *Report) finish(err error) { r.FinishedAt, r.Error = now(), textOf(err) 
 
 // enter renders the facts. The report is never read back as state.
 func (r *Report) enter(goal rotation.Goal, facts rotation.Facts, done rotation.Done, err error) {
-	r.Loaded, r.RestartOrder = done.Loaded, done.RestartOrder
+	r.Loaded, r.RestartOrder, r.HandedOut = done.Loaded, done.RestartOrder, facts.Run.HandedOut
 	r.enterChanges(facts.Run.Edits)
 	for _, outcome := range facts.Run.Log {
 		r.Backups = append(r.Backups, outcome.Saved...)

@@ -14,6 +14,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/decrypt"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/distro"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/history"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/keycopy"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/rotation"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/supervisor"
@@ -177,7 +178,7 @@ func (status *Status) describeDistribution(seen statusFacts) {
 		status.Enabled = new(false)
 	}
 	if finding.Unconfigured && (seen.Journal.LeftEncrypted() || seen.Distribution.MayHaveLostFlag()) {
-		status.Advice = []problem.Advice{distro.LostFlag}
+		status.Advice = []problem.Advice{seen.Distribution.LostFlag()}
 	} else if vault := seen.Journal.Vault; vault != "" && len(seen.Copies) == 0 {
 		status.Advice, status.Next = []problem.Advice{rotation.ThroughVault(vault)}, ""
 	}
@@ -220,7 +221,7 @@ func (status *Status) checkServers(seen statusFacts) {
 	if status.CannotRestart != nil {
 		mend := problem.Sayf("restart no API server until its file is put right, from another node or the newest backup")
 		if status.Distribution.Auto {
-			mend = problem.Advise("restart no API server; to give a node that lacks the file another node's", problem.Plugin("enable"))
+			mend = problem.Advise("restart no API server; to put a missing file back", problem.Plugin("enable"))
 		}
 		status.Next, status.Advice = "", append(status.Advice, mend)
 	}
@@ -389,14 +390,18 @@ func (status *Status) checkKeyCopy(seen statusFacts, at rotation.Position) {
 			status.SnapshotsCarryKeys = new(false)
 		}
 	case at.File != nil:
-		status.SnapshotsCarryKeys = new(copied.Claims(at.File.Materials()))
+		lockedIn := at.Layout.Covers(copied.Kind.Resource.GroupResource())
+		status.SnapshotsCarryKeys = new(copied.Claims(at.File.Materials()) && !lockedIn)
+		if _, renewable := keycopy.Choose(at.Layout); !renewable {
+			return
+		}
 	case len(status.Servers) > 0 && status.Servers[0].ConfigHash != "" && copied.ConfigHash == status.Servers[0].ConfigHash:
 		status.SnapshotsCarryKeys = new(true)
 	case len(local) > 0 && !slices.ContainsFunc(local, func(k Key) bool { return k.Fingerprint == "" }):
 		status.SnapshotsCarryKeys = new(!slices.ContainsFunc(local, func(k Key) bool { return !slices.Contains(copied.Fingerprints, k.Fingerprint) }))
 	}
 	if carry := status.SnapshotsCarryKeys; carry != nil && !*carry && seen.keyCopy.Exists() {
-		status.Alerts = append(status.Alerts, "the encrypted copy of the config in the cluster lacks a live key, "+
+		status.Alerts = append(status.Alerts, "the encrypted copy of the config in the cluster is out of date, "+
 			"so a new snapshot does not open by itself")
 		status.Advice = append(status.Advice, problem.Advise("renew the encrypted copy", problem.Plugin("backup")))
 	}

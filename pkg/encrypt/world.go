@@ -195,6 +195,8 @@ func (w *world) Act(ctx context.Context, facts rotation.Facts, action rotation.A
 	switch a := action.(type) {
 	case rotation.Write:
 		return w.write(ctx, facts, a)
+	case rotation.HandOut:
+		return w.store.HandOut(ctx, a)
 	case rotation.SaveKeyCopy:
 		err = w.store.SaveKeyCopy(ctx, a.Version)
 	case rotation.Reload:

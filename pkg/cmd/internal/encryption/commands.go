@@ -155,14 +155,22 @@ func Enable() *cli.Command {
 
 It writes the config with a key that only reads. On kubeadm it then adds the flags to each API
 server's manifest, which restarts them one at a time. For a file that you name, it prints the flags
-and waits for you to add them. Then it makes that key the write key and encrypts what is stored.` + editsTheConfig,
+and waits for you to add them. Then it makes that key the write key and encrypts what is stored.
+
+Run again, it gives the config or the flags back to a node that has lost them.` + editsTheConfig,
 		Example: `  # Encrypt Secrets, on kubeadm
   kubectl secrets enable
 
   # ConfigMaps too, with a file that you name
-  kubectl secrets enable --encryption-config /etc/kubernetes/enc/enc.yaml --resources secrets,configmaps`,
+  kubectl secrets enable --encryption-config /etc/kubernetes/enc/enc.yaml --resources secrets,configmaps
+
+  # Before kubeadm join, for a new control-plane node
+  kubectl secrets enable --join ssh://cp2/etc/kubernetes/enc/enc.yaml --ssh-sudo`,
 	}
 	j := newJob(c, encrypt.Enable, findsByItself)
+	c.Flags(cli.Everyday).StringArrayVar(&j.Options.Config.Join, "join", nil,
+		"Give the config to a node that is about to join, at this `LOCATION`: ssh://HOST/PATH, or a path on this machine")
+	j.AddIdentity(Backups)
 	c.Flags(cli.Everyday, cli.Carried).StringSliceVar(&j.Options.Pass.Resources, "resources", nil,
 		"The `RESOURCES` to encrypt (default secrets)")
 	j.addNewKey("aescbc")

@@ -27,6 +27,9 @@ func (v view) print() error {
 		v.printSteps()
 		return v.printFailures()
 	}
+	for _, handedOut := range v.HandedOut {
+		v.env.Linef("Gave the config to %s.", handedOut)
+	}
 	v.printRewrite()
 	if err := v.printFailures(); err != nil {
 		return err
@@ -63,6 +66,9 @@ func (v view) printSteps() {
 		// Keys are retired by the last edit, and only after the rewrite.
 		before := len(steps) - min(len(steps), len(v.RetiredKeys), 1)
 		steps = slices.Insert(steps, before, "Would go through "+v.objects()+" and rewrite those under another key")
+	}
+	for _, handedOut := range v.HandedOut {
+		steps = append(steps, "Would give the config to "+handedOut)
 	}
 	for i, step := range steps {
 		v.env.Linef("%d. %s", i+1, step)
@@ -161,6 +167,10 @@ func (v view) printOutcome() {
 	v.env.Linef("Stage %s, writing with %s.%s", v.Stage, v.ActiveKey, config)
 	if v.Command == encrypt.CommandRotate && len(v.Edits) == 0 && v.options.Key == "" {
 		v.env.Linef("To write with another of its keys, pass --key NAME.")
+	}
+	if v.PathForJoining != "" {
+		v.env.Linef("%s", v.env.Say(problem.Advise("kubeadm does not copy the config, and 'kubeadm join' hangs without it. "+
+			"Before a control-plane node joins", problem.Plugin("enable", "--join", "ssh://HOST"+v.PathForJoining))))
 	}
 	first := Restart(v.RestartOrder)
 	if first.IsZero() && !v.Loaded {

@@ -83,9 +83,11 @@ func printBackup(env *cli.Env, b *encrypt.BackedUp) {
 			"Keep a copy of the server token, which opens those snapshots.", b.KeptBy)
 		return
 	}
-	var keys []string
+	var keys, kms []string
 	for _, key := range b.Keys {
-		keys = append(keys, key.Name)
+		if keys = append(keys, key.Name); key.Provider.IsKMS() {
+			kms = append(kms, key.Name)
+		}
 	}
 	is := "is"
 	if b.DryRun {
@@ -93,7 +95,7 @@ func printBackup(env *cli.Env, b *encrypt.BackedUp) {
 	}
 	for _, place := range []string{b.KeyCopy, b.To} {
 		if place != "" {
-			env.Linef("The config, with %s, %s encrypted in %s.", words.List(keys), is, place)
+			env.Linef("An encrypted copy of the config %s in %s, with %s.", is, place, words.List(keys))
 		}
 	}
 	cli.PrintSome(env.Console, "Recipients, remembered beside the config:", b.Recipients)
@@ -110,13 +112,19 @@ func printBackup(env *cli.Env, b *encrypt.BackedUp) {
 	case b.KeyCopy == "":
 		env.Linef("The config encrypts every kind of object that could hold a copy, so snapshots do not carry the keys. " +
 			"Make a new file after each rotation.")
+	case kms != nil:
+		env.Linef("The keys of %s are in the KMS, and not in this copy: a snapshot needs that KMS too.", words.List(kms))
 	default:
 		env.Linef("Every etcd snapshot from now on opens with a recipient's identity. Keep that outside the cluster.")
 	}
 	var steps []problem.Advice
 	if len(b.Plaintext) > 0 {
-		steps = append(steps, problem.Advise("to encrypt the "+words.Count(len(b.Plaintext), "backup")+" with keys in plaintext",
-			problem.Again("--identity", "FILE").Without("to")))
+		again := problem.Again("--identity", "FILE")
+		if b.Tested {
+			again = problem.Again("--yes")
+		}
+		plaintext := words.Count(len(b.Plaintext), "backup") + " with keys in plaintext"
+		steps = append(steps, problem.Advise("to encrypt "+plaintext, again.Without("to")))
 	}
 	if b.KeyCopy != "" {
 		steps = append(steps, problem.Advise("take an etcd snapshot, and see that it opens",

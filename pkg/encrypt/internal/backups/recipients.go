@@ -117,6 +117,13 @@ func (r *Recipients) rememberedBy(ctx context.Context, c location.Location) (age
 	return recipients, nil
 }
 
+// ExtendTo has another copy remember the Keys, whatever it remembered before.
+func (r *Recipients) ExtendTo(c location.Location) {
+	if r.Keys != nil {
+		r.behind = append(r.behind, c)
+	}
+}
+
 // Remembered reports whether every copy already remembers the Keys.
 func (r Recipients) Remembered() bool { return len(r.behind) == 0 }
 

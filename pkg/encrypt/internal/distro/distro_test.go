@@ -117,7 +117,7 @@ func TestWarnings(t *testing.T) {
 		"would drop --encryption-provider-config=/k/c": {kubeadm(plainRecord, "/k/c")},
 		"would drop the mount of /k":                   {kubeadm(strings.Replace(fullRecord, "hostPath: /k", "hostPath: /x", 1), "/k/c")},
 		"on cp1 runs without":                          {kubeadm(fullRecord, "", "/k/c")},
-		"has /k/c: kubeadm does not copy":              {crashing, kubeadm(fullRecord, "/k/c").on("", "")},
+		"lacks /k/c, which kubeadm does not":           {crashing, kubeadm(fullRecord, "/k/c").on("", "")},
 	} {
 		for _, f := range facts {
 			if got := strings.Trim(fmt.Sprint(f.Warnings()), "[]"); !strings.Contains(got, want) || want == "" && got != "" {

@@ -72,7 +72,7 @@ func (f Facts) findByMirrorPods() (Finding, error) {
 		}
 	}
 	// A server without the flag is to get the file where the others have it.
-	finding, usual := Finding{Unconfigured: true}, DefaultPath
+	finding, usual := Finding{Unconfigured: true}, cmp.Or(f.PathForJoining(), DefaultPath)
 	for _, server := range f.Servers {
 		if server.ConfigFlag == "" {
 			continue
@@ -98,6 +98,9 @@ func (f Facts) findByMirrorPods() (Finding, error) {
 	}
 	return finding, nil
 }
+
+// PathForJoining is where kubeadm has a new control-plane node look for the config, if anywhere.
+func (f Facts) PathForJoining() string { return staticpod.RecordedPath(f.ClusterConfiguration) }
 
 // silent is not the same as NotReady: a node without a network plugin still runs our Pods.
 func silent(node corev1.Node) bool {

@@ -1,6 +1,8 @@
 package distro
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -26,20 +28,24 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 		}
 		warnings = append(warnings, warning)
 	}
+	warn := func(mend problem.Command, format string, args ...any) {
+		warnings = append(warnings, problem.Advise(fmt.Sprintf(format, args...), mend))
+	}
+	const mayLackFile = "If the node lacks %s, which kubeadm does not copy to one that joins"
 	for _, server := range f.Servers {
 		switch {
 		case server.ConfigFlag == "":
-			warnings = append(warnings, problem.Sayf("The API server on %s runs without the encryption config, which %s has at %s. It cannot read what the others encrypt.",
-				server.Node, configured.Node, configured.ConfigPath))
+			warn(problem.Plugin("enable"), "The API server on %s runs without the encryption config, which %s has at %s. "+
+				"It cannot read what the others encrypt. To give it --%s",
+				server.Node, configured.Node, configured.ConfigPath, staticpod.ConfigFlag)
 		case !server.Ready && server.ConfigPath != "":
-			warnings = append(warnings, problem.Sayf("The API server on %s is not ready. Check that the node has %s: kubeadm does not copy it to a node that joins.",
-				server.Node, server.ConfigPath))
+			warn(problem.Plugin("enable"), "The API server on %s is not ready. "+mayLackFile, server.Node, server.ConfigPath)
 		}
 	}
 	for _, node := range f.ControlPlane {
 		if !slices.ContainsFunc(f.Servers, func(server staticpod.Server) bool { return server.Node == node.Name }) {
-			warnings = append(warnings, problem.Sayf("The control-plane node %s shows no API server. Check that it has %s: kubeadm does not copy it to a node that joins.",
-				node.Name, configured.ConfigPath))
+			warn(problem.Plugin("enable", "--ignore-apiserver", node.Name, "--join", "ssh://"+node.Name+configured.ConfigPath),
+				"The control-plane node %s shows no API server. "+mayLackFile, node.Name, configured.ConfigPath)
 		}
 	}
 	return warnings
@@ -57,8 +63,15 @@ func (f Facts) KMSWarnings() []problem.Advice {
 }
 
 // LostFlag is the advice where no API server has a config, but may have had one.
-var LostFlag = problem.Advise("if the API servers had a config until lately, as before an upgrade, do not turn encryption "+
-	"on anew: put --"+staticpod.ConfigFlag+" and its mount back in their manifests; see", problem.Help("recovery"))
+func (f Facts) LostFlag() problem.Advice {
+	const lately = "if the API servers had a config until lately, as before an upgrade, "
+	if f.ClusterConfiguration != "" {
+		return problem.Advise(lately+"give them --"+staticpod.ConfigFlag+" back. If that file is not at "+
+			cmp.Or(f.PathForJoining(), DefaultPath)+", add --encryption-config node://NODE/PATH for each node", problem.Plugin("enable"))
+	}
+	return problem.Advise(lately+"do not turn encryption on anew: put --"+staticpod.ConfigFlag+
+		" and its mount back in their manifests; see", problem.Help("recovery"))
+}
 
 // MayHaveLostFlag is for a cluster where no server has a config. A server that meets encrypted objects is never ready.
 func (f Facts) MayHaveLostFlag() bool {

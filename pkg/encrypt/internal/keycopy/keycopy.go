@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -74,6 +75,8 @@ type Copy struct {
 	Fingerprints, Recipients []string
 	// ConfigHash is that of the first config, by the object's own word too.
 	ConfigHash config.Hash
+	// Written is when Read found the object to be last changed.
+	Written time.Time
 
 	sealed []string
 	digest string
@@ -136,7 +139,14 @@ func Read(ctx context.Context, client dynamic.Interface, kind Kind) (Copy, error
 	if err != nil {
 		return Copy{}, fmt.Errorf("reading the %s: %w", kind, err)
 	}
-	return copyIn(kind, object.GetAnnotations()), nil
+	c := copyIn(kind, object.GetAnnotations())
+	c.Written = object.GetCreationTimestamp().Time
+	for _, entry := range object.GetManagedFields() {
+		if entry.Manager == kube.FieldManager && entry.Time != nil {
+			c.Written = entry.Time.Time
+		}
+	}
+	return c, nil
 }
 
 func copyIn(kind Kind, annotations map[string]string) Copy {

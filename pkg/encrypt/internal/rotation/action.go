@@ -20,10 +20,18 @@ type (
 		Journal lock.Journal
 		Permit  Permit
 	}
+	// HandOut gives the config, unchanged, to the copy with that ID.
+	HandOut struct {
+		To      string
+		Version Version
+		Permit  Permit
+	}
 	// SaveKeyCopy replaces the encrypted copy of the config in the cluster.
 	SaveKeyCopy struct {
 		Version Version
 		Permit  Permit
+		// before is the edit that waits for it, if one does.
+		before *Change
 	}
 	// Reload has a copy's server load it, as a rule by a restart.
 	Reload struct {
@@ -111,6 +119,7 @@ type (
 )
 
 func (Write) isAction()         {}
+func (HandOut) isAction()       {}
 func (SaveKeyCopy) isAction()   {}
 func (Reload) isAction()        {}
 func (DeleteBackups) isAction() {}

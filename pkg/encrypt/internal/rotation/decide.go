@@ -16,6 +16,8 @@ type situation struct {
 	at       Position
 	step     step
 	standing Standing
+	// missing are the copies that Enable has yet to give the config. In the Facts they have it already.
+	missing []Copy
 	// request is set while a permit is considered.
 	request request
 }
@@ -66,8 +68,11 @@ func situate(g Goal, f Facts) (situation, Action) {
 				Then("find out what edits it, and restart no API server until every copy has all the keys", seeRecovery))
 		}
 	}
+	if g.Command == Enable {
+		s = s.withMissingCopiesFilled()
+	}
 	var err error
-	s.at, err = Locate(g, f)
+	s.at, err = Locate(g, s.Facts)
 	switch unfinished := s.at.Unfinished; {
 	case g.diagnoses():
 		// A recovery takes each copy as it is.
@@ -97,6 +102,9 @@ func (s situation) ours() bool {
 }
 
 func (s situation) rotate() Action {
+	if next := s.handOut(); next != nil {
+		return next
+	}
 	switch {
 	case s.step.retiring():
 		return s.write(*s.step.change, retiring)
@@ -189,6 +197,7 @@ func (s situation) done(d Done) Done {
 	if s.step.note != "" {
 		d.Notes = append(d.Notes, problem.Advice{Text: s.step.note})
 	}
+	d.Warnings = append(d.Warnings, s.joinWarnings()...)
 	if key, resource, found := s.StillWriting(); found {
 		d.Warnings = append(d.Warnings, problem.Sayf("%s is not retired: it still writes %s", key, resource))
 	}

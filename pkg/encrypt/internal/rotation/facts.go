@@ -64,6 +64,8 @@ type Observation struct {
 	NoAPI error
 	// Copies is empty without a config.
 	Copies []Copy
+	// Joining are the places on nodes that are about to join. No server reads them yet.
+	Joining []Copy
 	// Conflict is a supervisor's reason why its nodes cannot be taken as one config.
 	Conflict error
 	// Uneditable is why the config cannot be changed from here, whatever the user allows.
@@ -162,6 +164,10 @@ type ThisRun struct {
 	// Expected is what each copy holds unless someone else has changed it.
 	Expected []config.Hash
 	Edits    []Change
+	// Announced is the edit that the key copy was last renewed for. Its random key must not be drawn again.
+	Announced *Change
+	// HandedOut are the IDs of the copies that got the config unchanged.
+	HandedOut []string
 	// Unrecorded is set until the journal has the outcome of the last edit.
 	Unrecorded bool
 	// Reload is the one that the servers have yet to recover from. Reloaded are the copies tried since the last edit.

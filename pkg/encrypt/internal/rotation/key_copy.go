@@ -40,7 +40,7 @@ func (s situation) saveKeyCopy(v Version) Action {
 			"so no new key may write: %w", s.KeyCopy.Obstacle))
 	}
 	permit, next := s.permit(request{acts: writing, to: v})
-	return cmp.Or[Action](next, SaveKeyCopy{Version: v, Permit: permit})
+	return cmp.Or[Action](next, SaveKeyCopy{Version: v, Permit: permit, before: s.request.change})
 }
 
 // keyCopyHasTheKeys: the key copy has every key of the config, before the edit and after it.
@@ -66,7 +66,7 @@ func (s situation) keyCopyLosesNoKey() (string, Action) {
 	kept := func(fingerprint string) bool {
 		return slices.ContainsFunc(to.Layout.Keys(), func(key config.Key) bool { return to.Fingerprint(key) == fingerprint })
 	}
-	if s.request.change != nil || all(s.KeyCopy.Fingerprints, kept) || s.goal.Command == Recover {
+	if s.request.change != nil || s.request.handedTo != nil || all(s.KeyCopy.Fingerprints, kept) || s.goal.Command == Recover {
 		return "", nil
 	}
 	if next := s.checkAllReadable(to, false); next != nil {

@@ -35,7 +35,7 @@ func (s situation) wantsProbe() bool {
 func (s situation) getConfigLoaded() Action {
 	// A restart into a file that someone else changed could lose a key that only the server still has.
 	ours := s.ours() && s.at.Unfinished == nil
-	if target, found := s.nextToReload(); found && ours {
+	if target, found := s.nextToReload(); found && (ours || s.lostItsFlag(target)) {
 		return s.reload(target)
 	}
 	// Advice to restart is held to the same standard as a restart.
@@ -47,7 +47,7 @@ func (s situation) getConfigLoaded() Action {
 	const loading = "the API servers to load the config"
 	userRestarts := s.standing.RestartOrder != nil && !s.Traits.CanReload
 	switch {
-	case ours && s.Journal.Marked && s.step.retiring() && !s.standing.onlyUnknown():
+	case (ours && s.Journal.Marked && s.step.retiring() || s.awaitsMendedServers()) && !s.standing.onlyUnknown():
 		return s.wait(loading)
 	case s.step.rewrite && s.Run.Rewrite != nil && !s.standing.onlyUnknown() && !userRestarts:
 		// A server may restart during a long rewrite, which is no reason to start over.
@@ -201,7 +201,7 @@ func (s situation) recoveredFrom(r Reload) bool {
 		return len(filter(survey.Servers, func(server apiservers.Server) bool { return server.Ready }))
 	}
 	back := s.Servers.Complete() && s.notReady() == nil
-	if s.goal.Command == Recover {
+	if s.goal.Command == Recover || s.goal.Command == Enable && ready(r.before) < len(r.before.Servers) {
 		back = len(s.Servers.Reached()) >= len(r.before.Reached()) && ready(s.Servers) >= ready(r.before)
 	}
 	signOfReload := r.Copy.EtcdOnly || s.standing.current() > r.current || s.Servers.ChangeSince(r.before) != ""

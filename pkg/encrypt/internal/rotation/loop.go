@@ -77,7 +77,7 @@ func observe(ctx context.Context, world World, facts Facts, reread bool) (Facts,
 
 func restsOnCopies(action Action) bool {
 	switch action.(type) {
-	case Write, SaveKeyCopy, Reload, DeleteBackups, Done, Refuse:
+	case Write, HandOut, SaveKeyCopy, Reload, DeleteBackups, Done, Refuse:
 		return true
 	}
 	return false
@@ -101,6 +101,13 @@ func (f Facts) after(action Action, outcome Outcome) Facts {
 	case Write:
 		a.Change.To = outcome.Written
 		return f.afterWrite(a)
+	case SaveKeyCopy:
+		run.Announced = a.before
+	case HandOut:
+		run.HandedOut, run.Expected = append(slices.Clip(run.HandedOut), a.To), slices.Clone(run.Expected)
+		if i := slices.IndexFunc(f.Copies, func(c Copy) bool { return c.ID == a.To }); i >= 0 {
+			run.Expected[i] = a.Version.Hash
+		}
 	case Record:
 		f.Journal, run.Unrecorded, run.Reload, run.Proof = a.Journal, false, nil, cmp.Or(a.Proof, run.Proof)
 	case Reload:

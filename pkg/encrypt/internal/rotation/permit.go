@@ -37,6 +37,8 @@ type request struct {
 	change *Change
 	// to is what a restarted server loads, or what the key copy will hold.
 	to Version
+	// handedTo is the copy that gets that version, if the write is a hand-out.
+	handedTo *Copy
 	// backups are the names of those to delete.
 	backups []string
 }
@@ -55,6 +57,7 @@ var conditions []condition
 func init() {
 	conditions = []condition{
 		{"copyIsOurs", writing, situation.copyIsOurs},
+		{"handOutLosesNoKey", writing, situation.handOutLosesNoKey},
 
 		{"serversWriteWithKey", retiring, situation.serversWriteWithKey},
 		{"cachesHideNothing", retiring | deletingBackups, situation.cachesHideNothing},
@@ -107,6 +110,8 @@ func isPermitted(action Action) bool {
 		// A guess that is taken back never wrote anything, and its source still has it.
 		removes := a.Change.Removed() != nil && a.Change.Edit.Kind != TakeBack
 		return a.Permit.acts&writing != 0 && (!removes || a.Permit.acts&retiring != 0)
+	case HandOut:
+		return a.Permit.acts == writing|restarting
 	case SaveKeyCopy:
 		return a.Permit.acts&writing != 0
 	case Reload:

@@ -11,7 +11,9 @@ import (
 
 // Plan is what a command will do if nothing gets in its way.
 type Plan struct {
-	Changes []Change
+	// HandOuts are the IDs of the copies that get the config unchanged.
+	HandOuts []string
+	Changes  []Change
 	// Rewrite is the layout whose objects are rewritten, if any are.
 	Rewrite         config.Layout
 	Notes, Warnings []problem.Advice
@@ -20,7 +22,7 @@ type Plan struct {
 }
 
 // Idle reports whether there is nothing to edit or rewrite.
-func (p Plan) Idle() bool { return p.Changes == nil && p.Rewrite == nil }
+func (p Plan) Idle() bool { return p.HandOuts == nil && p.Changes == nil && p.Rewrite == nil }
 
 // Summary names the steps in order.
 func (p Plan) Summary() string {
@@ -33,6 +35,9 @@ func (p Plan) Summary() string {
 	}
 	if p.Rewrite != nil && !slices.Contains(steps, "rewrite every encrypted object") {
 		steps = append(steps, "rewrite every encrypted object")
+	}
+	for _, id := range p.HandOuts {
+		steps = append(steps, "give the config to "+id)
 	}
 	return strings.Join(steps, "; then ")
 }
@@ -48,6 +53,11 @@ func PlanFor(g Goal, f Facts) (Plan, error) {
 			return plan, refused
 		}
 		plan.End = s.at
+		for _, c := range s.toHandOut() {
+			if !slices.Contains(plan.HandOuts, c.ID) {
+				plan.HandOuts = append(plan.HandOuts, c.ID)
+			}
+		}
 		if s.step.note != "" && s.step.pending() {
 			plan.Notes = append(plan.Notes, problem.Advice{Text: s.step.note})
 		}

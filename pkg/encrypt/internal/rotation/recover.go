@@ -149,6 +149,9 @@ func (s situation) recoveryBases() (bases []Version, next Action) {
 func (s situation) rebuildConfig() (Version, Action) {
 	missing := problem.Failf("%s does not exist", s.Copies[0].ID).
 		Hintf("if the config is lost, restart no API server, and put another node's copy in its place")
+	if loaded := s.configOfTheServers(); loaded != nil {
+		return loaded[0], nil
+	}
 	if !s.goal.HasEtcd && len(s.goal.Snapshots) == 0 {
 		return Version{}, refuse(BadRequest, missing.
 			Hintf("or have it written anew from the keys that open the stored objects: pass --etcd-snapshot, or %s", passEtcd))

@@ -153,6 +153,9 @@ func (s situation) noOneHoldsTheKey() (string, Action) {
 
 // flagAdvice tells how to give the config back to a server that runs without one.
 func (s situation) flagAdvice(server apiservers.Server) problem.Advice {
+	if s.Traits.FoundThroughServers && s.Distribution.ClusterConfiguration != "" {
+		return problem.Advise("API server "+server.Name+" runs without --encryption-provider-config; to give it back", Enable.run())
+	}
 	own, _ := s.copyReadBy(server)
 	if own.Host == "" || !path.IsAbs(own.Path) {
 		own.Path = "PATH"

@@ -64,7 +64,8 @@ func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
 		return problem.Sayf("give each server's own address with --apiserver URL, or use a load balancer that leads to all of them")
 	case v.State == Unknown:
 		return problem.Sayf(giveOwnCopy)
-	case server.Unconfigured() && s.goal.Command == Recover:
+	case server.Unconfigured() && (s.goal.Command == Recover || s.goal.Command != Enable && s.at.Layout.Encrypts() &&
+		s.Traits.FoundThroughServers && !s.Traits.Supervised):
 		return s.flagAdvice(server)
 	case lacking != nil && !s.lagsBehindOurEdit(server):
 		return problem.Advise(fmt.Sprintf("do not restart %s, and do not let it load this file: "+

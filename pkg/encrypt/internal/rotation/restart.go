@@ -128,6 +128,9 @@ func (s situation) configOpensEverything() (string, Action) {
 	if s.goal.Command == Recover {
 		return "", s.checkNothingLacks(s.request.to)
 	}
+	if s.allLostTheirFlags() {
+		return "", nil
+	}
 	// After a retirement a restart takes keys away from the server, so an older reading will not do.
 	takesKeys := s.Journal.Stage == config.StageFinished && s.request.change == nil
 	return "", s.checkAllReadable(s.request.to, takesKeys)

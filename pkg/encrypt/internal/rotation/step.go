@@ -73,6 +73,9 @@ func OutOfOrder(stage config.Stage, first Command) error {
 }
 
 func (s situation) making(edit Edit) (step, error) {
+	if c := s.Run.Announced; c != nil && c.Edit == edit && c.From.Hash == s.at.Hash {
+		return step{change: c}, nil
+	}
 	to, err := s.goal.Editor(s.at.Version, edit)
 	if err != nil || to.Hash == s.at.Hash && s.at.Hash != "" {
 		return step{}, err
@@ -99,7 +102,7 @@ func (s situation) firstOf(edits ...Edit) (step, error) {
 }
 
 func (s situation) finishing() (st step, err error) {
-	if s.Run.Proof != nil {
+	if s.Run.Proof != nil || s.onlyHandsOut() {
 		return step{}, nil
 	}
 	for _, kind := range []EditKind{Retire, RetireAll} {

@@ -56,6 +56,12 @@ func parseConfiguration(text string) (d document, c clusterConfiguration, err er
 }
 
 func (c clusterConfiguration) mounts(setup Setup) bool {
+	recorded := c.onNode(setup.ConfigFlag)
+	return recorded != "" && recorded == setup.Mount.onNode(setup.ConfigFlag)
+}
+
+// onNode returns the node's path for one in the API server's container, or nothing if no mount leads there.
+func (c clusterConfiguration) onNode(file string) string {
 	var mounts []Mount
 	for _, dir := range append([]string{path.Clean(cmp.Or(c.CertificatesDir, "/etc/kubernetes/pki"))}, trustDirs...) {
 		mounts = append(mounts, Mount{HostPath: dir, MountPath: dir})
@@ -63,9 +69,13 @@ func (c clusterConfiguration) mounts(setup Setup) bool {
 	for _, volume := range c.APIServer.ExtraVolumes {
 		mounts = append(mounts, Mount{HostPath: path.Clean(volume.HostPath), MountPath: path.Clean(volume.MountPath)})
 	}
-	onNode := func(m Mount) string { return path.Join(m.HostPath, strings.TrimPrefix(setup.ConfigFlag, m.MountPath)) }
-	recorded := mountOf(mounts, setup.ConfigFlag)
-	return recorded != Mount{} && onNode(recorded) == onNode(setup.Mount)
+	return mountOf(mounts, file).onNode(file)
+}
+
+// RecordedPath is where a manifest that kubeadm renders has a node keep the config, if anywhere.
+func RecordedPath(text string) string {
+	_, c, _ := parseConfiguration(text)
+	return c.onNode(path.Clean(c.APIServer.ExtraArgs[ConfigFlag]))
 }
 
 // CertificatesDir returns that field of a ClusterConfiguration, if it has one.

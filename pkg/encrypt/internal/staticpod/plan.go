@@ -43,6 +43,14 @@ func (p Plan) CoversAll() bool { return p.total > 0 && len(p.servers) == p.total
 // Configures reports whether a manifest will be edited.
 func (p Plan) Configures() bool { return p.toConfigure() != nil }
 
+// SomeHaveTheFlag reports whether a server reads one of the copies already.
+func (p Plan) SomeHaveTheFlag() bool { return len(p.toConfigure()) < len(p.servers) }
+
+// WasEnabled reports whether a server has the flag, or seems to have lost it.
+func (p Plan) WasEnabled() bool {
+	return p.SomeHaveTheFlag() || p.nodesWhere(func(server Server) bool { return !server.Ready }) != nil
+}
+
 // CanReload is true throughout enable, since a node may still go back to its manifest without the config.
 func (p Plan) CanReload() bool { return p.toRestart() != nil || p.Enables() && p.servers != nil }
 

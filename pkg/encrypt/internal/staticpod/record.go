@@ -38,10 +38,10 @@ func ReadClusterConfiguration(ctx context.Context, core typedcorev1.CoreV1Interf
 }
 
 // Record adds the servers' setup to kubeadm's ClusterConfiguration, so that an upgrade keeps it, and
-// returns the result. kubeadm has one for all nodes, so the servers must agree.
+// returns the result. kubeadm has one for all nodes, so the nodes must have the file at one path.
 func Record(ctx context.Context, core typedcorev1.CoreV1Interface, servers []Server) (edited string, err error) {
-	if len(servers) == 0 || slices.ContainsFunc(servers, func(server Server) bool { return server.ConfigPath == "" || server.Setup != servers[0].Setup }) {
-		return "", errors.New("the API servers' Pods do not all show the same flags and mount")
+	if len(servers) == 0 || slices.ContainsFunc(servers, func(server Server) bool { return server.ConfigPath == "" || server.ConfigPath != servers[0].ConfigPath }) {
+		return "", errors.New("the API servers' Pods do not all show the config at the same path of their nodes")
 	}
 	configMaps := core.ConfigMaps(metav1.NamespaceSystem)
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {

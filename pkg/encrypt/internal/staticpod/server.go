@@ -38,6 +38,13 @@ type Setup struct {
 // Mount is a path of the node, and where a container sees it.
 type Mount struct{ HostPath, MountPath string }
 
+func (m Mount) onNode(file string) string {
+	if m.HostPath == "" {
+		return ""
+	}
+	return path.Join(m.HostPath, strings.TrimPrefix(file, m.MountPath))
+}
+
 // Server is an API server, as its mirror Pod shows it.
 type Server struct {
 	Node string
@@ -89,9 +96,7 @@ func FromMirrorPod(pod *corev1.Pod) (Server, bool) {
 			server.ConfigFlag = path.Clean(file)
 		}
 		server.Mount = mountOf(server.Mounts, server.ConfigFlag)
-		if server.Mount.HostPath != "" {
-			server.ConfigPath = path.Join(server.Mount.HostPath, strings.TrimPrefix(server.ConfigFlag, server.Mount.MountPath))
-		}
+		server.ConfigPath = server.Mount.onNode(server.ConfigFlag)
 	}
 	if value, given := flagValue(container, ReloadFlag); given {
 		on, err := strconv.ParseBool(value)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -94,7 +95,8 @@ func (s *Store) readKeyCopy(ctx context.Context) {
 	if s.cluster == nil || len(s.copies) == 0 || !s.goal.Edits() && s.goal.Command != rotation.Backup {
 		return
 	}
-	kind, possible := s.KeyCopyKind()
+	// What was sealed ahead of an edit is in an object that the edited config leaves in plaintext too.
+	kind, possible := s.KeyCopyKind(cmp.Or(s.keyCopy.sealed, &config.Config{}).Layout)
 	before, k := s.keyCopy, keyCopy{sealed: s.keyCopy.sealed}
 	k.Wanted = s.recipients.InCluster
 	if s.goal.Command == rotation.Backup {
@@ -152,11 +154,8 @@ func ReadKeyCopy(ctx context.Context, api *cluster.Cluster) (_ keycopy.Copy, kno
 		reading.Go(func() { found[i], failures[i] = keycopy.Read(ctx, api.Clients.Dynamic, kind) })
 	}
 	reading.Wait()
-	// A later kind is used only once the config encrypts the earlier ones.
-	for _, stored := range slices.Backward(found) {
-		if stored.Exists() {
-			return stored, true
-		}
-	}
-	return keycopy.Copy{}, failures[0] == nil
+	// The copy moves when the config starts or stops encrypting its kind, and the old one stays behind.
+	slices.Reverse(found)
+	newest := slices.MaxFunc(found, func(a, b keycopy.Copy) int { return a.Written.Compare(b.Written) })
+	return newest, newest.Exists() || failures[0] == nil
 }

@@ -51,7 +51,7 @@ func (s *Store) Missing() (missing []string) {
 	return missing
 }
 
-func (s *Store) observeCopies(ctx context.Context, reread bool, into *rotation.Observation) error {
+func (s *Store) observeCopies(ctx context.Context, reread bool, into *rotation.Observation) (err error) {
 	// Status shows a node that lacks the file, beside the others.
 	hidesMissing := s.goal.Command == "" && s.auto
 	mayBeMissing := hidesMissing || s.goal.Command == rotation.Enable || s.goal.Command == rotation.Recover
@@ -79,7 +79,8 @@ func (s *Store) observeCopies(ctx context.Context, reread bool, into *rotation.O
 		s.readKeyCopy(ctx)
 	}
 	into.KeyCopy = s.keyCopy.KeyCopy
-	return nil
+	into.Joining, err = s.observeJoining(ctx, reread)
+	return err
 }
 
 // ErrInvalid is in the chain of the error for a config that an API server would reject.

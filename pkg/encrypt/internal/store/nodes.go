@@ -24,6 +24,9 @@ func (s *Store) NeedsPods() bool { return s.onNodes() != nil }
 // WasFound reports whether the cluster itself told where the config is.
 func (s *Store) WasFound() bool { return s.auto && s.HasConfig() }
 
+// WasEnabled reports whether the static Pods show that encryption has been turned on before.
+func (s *Store) WasEnabled() bool { return s.staticPods.WasEnabled() }
+
 // RequirePods names any permission that the Pods lack.
 func (s *Store) RequirePods(ctx context.Context) error {
 	needed := s.pods.Permissions()
@@ -57,7 +60,7 @@ func (s *Store) RemoveLeftovers(ctx context.Context) error {
 // Describe says where the config is and, if the run has an intent, what it will do there.
 func (s *Store) Describe(ctx context.Context, intent string) {
 	distribution, place := s.cluster.Distribution(ctx), "is"
-	if s.staticPods.Configures() {
+	if s.staticPods.Configures() && !s.WasEnabled() {
 		place = "will be"
 	}
 	say := s.reporter.Notef
@@ -81,6 +84,9 @@ func (s *Store) Describe(ctx context.Context, intent string) {
 		say("  - start short-lived Pods in %s to reach each copy", s.pods.Namespace())
 	}
 	say("  - %s", intent)
+	for _, c := range s.joining {
+		say("  - give the config to %s", c)
+	}
 	if !s.goal.Edits() {
 		return
 	}

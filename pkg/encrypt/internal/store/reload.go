@@ -72,7 +72,7 @@ func (s *Store) reloadStaticPod(ctx context.Context, target rotation.Copy) error
 	case err != nil:
 		return err
 	case server.ConfigFlag == "":
-		return s.configureStaticPod(ctx, nodes, target)
+		return s.configureStaticPod(ctx, nodes, target, server)
 	case !server.NeedsRestart():
 		return nil
 	}
@@ -84,9 +84,9 @@ func (s *Store) reloadStaticPod(ctx context.Context, target rotation.Copy) error
 	return nil
 }
 
-func (s *Store) configureStaticPod(ctx context.Context, nodes staticpod.Nodes, target rotation.Copy) error {
-	// A server that is rolled back must have written nothing that it then cannot read.
-	if target.Layout.Encrypts() {
+func (s *Store) configureStaticPod(ctx context.Context, nodes staticpod.Nodes, target rotation.Copy, server staticpod.Server) error {
+	// A server that is rolled back must have written nothing that it then cannot read, unless it has that fault already.
+	if target.Layout.Encrypts() && server.Ready && !s.staticPods.SomeHaveTheFlag() {
 		s.showFlagLines(ctx, target.Path)
 		return problem.Refusef("the API server on %s runs without the config, which already encrypts, "+
 			"so a failed edit of its manifest could not safely be undone", target.Host).
@@ -102,8 +102,7 @@ func (s *Store) configureStaticPod(ctx context.Context, nodes staticpod.Nodes, t
 			"and restores the previous one if its API server does not come back.", target.Host)
 	case errors.Is(err, staticpod.ErrNotEdited):
 		s.showFlagLines(ctx, target.Path)
-		return problem.Refusef("%w", err).Hintf("the key does not encrypt anything yet: " +
-			"mend the cause, or add the lines above yourself, and run the same command again")
+		return problem.Refusef("%w", err).Hintf("mend the cause, or add the lines above yourself, and run the same command again")
 	}
 	return err
 }
@@ -124,8 +123,7 @@ func (s *Store) RecordForKubeadm(ctx context.Context) error {
 	}
 	s.cluster.ObserveDistribution(ctx)
 	s.planStaticPods(ctx)
-	s.reporter.Notef("Recorded the flags and the mount in %s. "+
-		"kubeadm does not copy the config to a node that joins: do that yourself.", staticpod.KubeadmConfig)
+	s.reporter.Notef("Recorded the flags and the mount in %s.", staticpod.KubeadmConfig)
 	return nil
 }
 

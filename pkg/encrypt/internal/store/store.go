@@ -35,6 +35,8 @@ type Options struct {
 	// Locations is Auto alone, or has for each copy a path, or a node://, ssh://, secret://, command://, k3s://
 	// or rke2:// address.
 	Locations []string
+	// Join has the file on each node that is about to join, which Enable gives the config.
+	Join []string
 	// Cluster holds the Secret of a secret:// location.
 	Cluster   *rest.Config
 	BackupDir string
@@ -69,6 +71,7 @@ type Store struct {
 	// auto is set if the cluster itself told where the config is.
 	auto       bool
 	copies     []*configCopy
+	joining    []*configCopy
 	supervisor *supervisor.Config
 	// supervisorAt is the supervisor's address.
 	supervisorAt string
@@ -99,6 +102,11 @@ func Open(
 	}
 	for _, address := range s.options.Locations {
 		if err := s.add(address); err != nil {
+			return nil, err
+		}
+	}
+	for _, address := range options.Join {
+		if err := s.addJoining(address); err != nil {
 			return nil, err
 		}
 	}
@@ -150,8 +158,7 @@ func (s *Store) findLocations(ctx context.Context) (err error) {
 		}
 	case command == rotation.Recover:
 		return problem.Refusef("no API server has --encryption-provider-config, so they cannot tell where the config is").
-			Hintf("if they lost the flag, as in an upgrade, do not turn encryption on anew: " +
-				"give the file as --encryption-config node://NODE/PATH, once for each node")
+			With(distribution.LostFlag()).Hintf("or give the file as --encryption-config node://NODE/PATH, once for each node")
 	case command != "":
 		return distribution.RefuseUnencrypted()
 	}
