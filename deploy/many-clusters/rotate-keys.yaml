@@ -1,5 +1,6 @@
 # Every Tuesday, rotates each key that is 90 days old, one cluster at a time, in the order of the
-# contexts' names. It needs the Secret rotate-keys-kubeconfig: see docs/many-clusters.md.
+# contexts' names. It needs the Secret rotate-keys-kubeconfig, for the account in accounts.yaml:
+# see docs/many-clusters.md.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -27,6 +28,32 @@ spec:
             - name: kubeconfig
               secret:
                 secretName: rotate-keys-kubeconfig
+          # No key is rotated unless every cluster's snapshots carry their keys. This fails until you
+          # have run 'kubectl secrets backup --backup-recipient KEY' once in each.
+          initContainers:
+            - name: backup
+              # Build it from the Dockerfile, and name your own registry.
+              image: registry.example/kubectl-secrets:v0.1.0
+              args: [backup, --all-contexts, --yes]
+              env:
+                - name: KUBECONFIG
+                  value: /kubeconfig/config
+              volumeMounts:
+                - name: kubeconfig
+                  mountPath: /kubeconfig
+                  readOnly: true
+              terminationMessagePolicy: FallbackToLogsOnError
+              resources:
+                requests:
+                  cpu: 100m
+                  memory: 128Mi
+                limits:
+                  memory: 1Gi
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities:
+                  drop: [ALL]
           containers:
             - name: rotate-keys
               # Build it from the Dockerfile, and name your own registry.

@@ -65,7 +65,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), options: options, programs: programs}
-	for _, step := range []func(context.Context) error{c.startNetwork, c.startNodes, c.loadControlPlane, c.runKubeadm, c.connect, c.awaitReady} {
+	for _, step := range []func(context.Context) error{c.startNetwork, c.startNodes, c.loadControlPlane, c.runKubeadm, c.connect, c.AwaitReady} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(fmt.Errorf("%w\n%s", err, c.LogTails()), c.Stop())
 		}
@@ -128,7 +128,8 @@ func (c *Cluster) connect(context.Context) error {
 	return os.WriteFile(c.Kubeconfig, admin, 0o600)
 }
 
-func (c *Cluster) awaitReady(ctx context.Context) error {
+// AwaitReady waits until each API server's mirror Pod is ready.
+func (c *Cluster) AwaitReady(ctx context.Context) error {
 	return poll(ctx, func() error {
 		for _, node := range c.Nodes {
 			pod, err := c.Client.CoreV1().Pods(metav1.NamespaceSystem).Get(ctx, "kube-apiserver-"+node.Name, metav1.GetOptions{})

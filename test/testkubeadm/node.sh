@@ -49,7 +49,9 @@ containerd --config /run/containerd.toml >/var/log/containerd.log 2>&1 &
 while sleep 0.5; do
 	[ -e /var/lib/kubelet/config.yaml ] || continue
 	kubelet --node-ip="$2" --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
-		--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf >>/var/log/kubelet.log 2>&1 || true
+		--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf >>/var/log/kubelet.log 2>&1 &
+	echo $! >/run/kubelet.pid
+	wait $! || true
 done &
 
 # Waiting, unlike reading, also reaps orphans.

@@ -44,6 +44,11 @@ func (n *Node) WriteFile(path string, data []byte) error {
 	return os.WriteFile(n.Path(path), data, 0o600)
 }
 
+// RestartKubelet does what `systemctl restart kubelet` would.
+func (n *Node) RestartKubelet(ctx context.Context) error {
+	return run(n.Command(ctx, "sh", "-ec", `kill "$(cat /run/kubelet.pid)"`))
+}
+
 func (c *Cluster) startNodes(ctx context.Context) error {
 	for number := 1; number <= max(1, c.options.Nodes); number++ {
 		node := &Node{Name: fmt.Sprintf("cp%d", number), IP: fmt.Sprintf("198.18.0.%d", 10+number), cluster: c}

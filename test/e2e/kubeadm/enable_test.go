@@ -4,8 +4,13 @@ package kubeadm
 
 import (
 	"bytes"
+	"errors"
 	"os"
+	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
 	"github.com/kubectl-secrets/kubectl-secrets/test/testkubeadm"
@@ -30,7 +35,7 @@ func TestEnableThenRotateKeys(t *testing.T) {
 		t.Fatalf("the dry run made a folder: %v", err)
 	}
 
-	t.Log(c.pluginAs(t, account, "enable", "--yes", patient).Exits(0))
+	t.Log(c.pluginAs(t, account, "enable", "--yes", patient).Exits(0, "enable --join ssh://HOST"+file))
 	firstKey := c.onlyKey(t, file)
 	c.plugin(t, "status").Exits(0, file, "kubectl secrets rotate-keys").Lacks("kubeadm upgrade")
 
@@ -46,6 +51,16 @@ func TestEnableThenRotateKeys(t *testing.T) {
 	c.plugin(t, "rotate-keys", "--yes", "--min-key-age=0", patient).Exits(0)
 	if c.onlyKey(t, file) == firstKey || c.serverContainers(t) != running {
 		t.Error("want a new key, and no restart")
+	}
+
+	// The node loses the file under its running server.
+	config := c.config(t, file)
+	harness.Must(t, os.Remove(first.Path(file)))
+	c.plugin(t, "status", "--encryption-config=auto", "--yes", "--check").Exits(1, "will not start again", "kubectl secrets enable")
+	joining := t.TempDir() + file
+	t.Log(c.pluginAs(t, account, "enable", "--yes", "--join", joining, patient).Exits(0, "node://cp1"+file, joining))
+	if given, err := os.ReadFile(joining); err != nil || !bytes.Equal(given, config) || !bytes.Equal(c.config(t, file), config) {
+		t.Errorf("want the same config back, and on the node that joins: %v", err)
 	}
 	c.noPodLeft(t, "")
 }
@@ -73,6 +88,23 @@ func TestEnableWithAManifestThatDoesNotStart(t *testing.T) {
 
 	harness.Must(t, os.Chown(first.Path(folder), 0, 0))
 	c.plugin(t, "enable", "--yes", patient).Exits(0)
-	c.onlyKey(t, file)
+	key := c.onlyKey(t, file)
+
+	// An upgrade with an old config file of kubeadm's renders the manifest without the flags.
+	harness.Must(t, os.WriteFile(first.Path(manifest), before, 0o600))
+	eventually(t, func() error {
+		pod, err := c.Client.CoreV1().Pods("kube-system").Get(t.Context(), "kube-apiserver-cp1", metav1.GetOptions{})
+		if err == nil && (pod.Status.Phase != corev1.PodRunning || strings.Contains(pod.Spec.String(), file)) {
+			return errors.New("the server without the flags does not run yet")
+		}
+		return err
+	})
+	t.Log(c.plugin(t, "status", "--check").Exits(1, "kubectl secrets enable").Lacks("unreachable", "rotate-keys"))
+	t.Log(c.plugin(t, "enable", "--yes", patient).Exits(0))
+	harness.Must(t, c.ready(t))
+	c.kubectl(t, "", "get", "secret", "after-the-rollback")
+	if c.onlyKey(t, file) != key {
+		t.Error("mending the manifest changed the key")
+	}
 	c.noPodLeft(t, "")
 }

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 type cluster struct{ *testkubeadm.Cluster }
 
-// The tests spend their time waiting, so all four clusters run at once. This one runs any Pod, and no
+// The tests spend their time waiting, so all the clusters run at once. This one runs any Pod, and no
 // test restarts its API servers.
 func TestWithAutomaticReload(t *testing.T) {
 	t.Parallel()

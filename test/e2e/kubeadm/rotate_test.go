@@ -84,6 +84,10 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	if asked := c.plugin(t, "rotate-keys").Exits(2, "restart", "--yes"); strings.Contains(asked.Stderr, "only API server") != (len(c.Nodes) == 1) {
 		t.Errorf("it must say whether the API will be away: %s", asked)
 	}
+	runJob("rotate-keys").Exits(2, "no recipient is remembered")
+	c.storedOnlyUnder(t, "key1")
+	user := t.TempDir()
+	c.plugin(t, "backup", "--yes", "--backup-recipient", harness.AgeKey(t, user+"/age.key")).Exits(0)
 	c.noPodLeft(t, "")
 
 	var broken atomic.Bool
@@ -124,6 +128,8 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	runJob("rotate-keys", patient).Exits(0, "0 changes of the config planned")
 	c.storedOnlyUnder(t, key)
 	runJob("status-check").Exits(0, key)
+	harness.Must(t, c.Snapshot(t.Context(), user+"/snapshot.db"))
+	harness.Run(t, "", "status", "--check", "--etcd-snapshot", user+"/snapshot.db", "--identity", user+"/age.key").Exits(0, key)
 }
 
 // proxyThatBreaksAWrite returns a kubeconfig through which the first stream with a config for a node is cut short.
