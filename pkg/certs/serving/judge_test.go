@@ -16,7 +16,19 @@ func TestJudgeChain(t *testing.T) {
 		return issuer.Issue(host, testcert.Hosts(host), testcert.Valid(-age, 90*day-age)).Cert
 	}
 	ca, cross := issuer.Cert, testcert.NewCA("old root").Issue("root", testcert.AsCA, testcert.WithKey(root.Key)).Cert
-	leaf, older, newer, foreign := issue("a.test", 10*day), issue("A.test", 70*day), issue("a.test", day), issue("b.test", 70*day)
+	leaf, older, newer, foreign := issue(
+		"a.test",
+		10*day,
+	), issue(
+		"A.test",
+		70*day,
+	), issue(
+		"a.test",
+		day,
+	), issue(
+		"b.test",
+		70*day,
+	)
 	for _, c := range []struct {
 		name                     string
 		served, stored, previous chain

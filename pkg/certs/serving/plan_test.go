@@ -42,7 +42,13 @@ func stored(name string, pair *testcert.Pair, more map[string][]byte) store.Secr
 	for key, value := range more {
 		data[key] = value
 	}
-	return store.Parse(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, ResourceVersion: "1"}, Type: corev1.SecretTypeTLS, Data: data})
+	return store.Parse(
+		&corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, ResourceVersion: "1"},
+			Type:       corev1.SecretTypeTLS,
+			Data:       data,
+		},
+	)
 }
 
 func renewing(pair *testcert.Pair) (in input) {
@@ -89,7 +95,12 @@ func TestOtherKeysWithAnOldCertificate(t *testing.T) {
 		{"ca.crt", selfSigned.CertPEM(), renewed, true},
 		{"ca.crt", slices.Concat(selfSigned.CertPEM(), testRoot.CertPEM()), selfSigned, false},
 	} {
-		p := planOf(t, Options{}, renewing(renewed), holding(stored("web", c.before, map[string][]byte{c.key: c.value})))
+		p := planOf(
+			t,
+			Options{},
+			renewing(renewed),
+			holding(stored("web", c.before, map[string][]byte{c.key: c.value})),
+		)
 		if got := fmt.Sprint(verdict(begin(p)).Unverified); strings.Contains(got, c.key) != c.named {
 			t.Errorf("%s, already renewed %t: %s", c.key, c.before == renewed, got)
 		}
@@ -118,9 +129,17 @@ func TestChooseCopies(t *testing.T) {
 	} {
 		in := renewing(c.after)
 		in.restores = c.restores
-		p := planOf(t, Options{UpdateCopies: true}, in, holding(append([]store.Secret{stored("web", c.before, nil)}, all...)...))
+		p := planOf(
+			t,
+			Options{UpdateCopies: true},
+			in,
+			holding(append([]store.Secret{stored("web", c.before, nil)}, all...)...),
+		)
 		got := collect(p.targets[1:], func(t target) string { return t.after.Name + unless(!t.isOlderCopy, "?") })
-		if warnings := verdict(begin(p)).Warnings; strings.Join(got, " ") != c.want || !strings.Contains(fmt.Sprint(warnings), c.warns) {
+		if warnings := verdict(
+			begin(p),
+		).Warnings; strings.Join(got, " ") != c.want ||
+			!strings.Contains(fmt.Sprint(warnings), c.warns) {
 			t.Errorf("%s: got %q, want %q; warnings %q", c.name, got, c.want, warnings)
 		}
 	}
@@ -166,7 +185,17 @@ func TestWarnsOfAnotherTypeOfKey(t *testing.T) {
 }
 
 func TestIsIssuing(t *testing.T) {
-	old, renewed, missing := stored("web", issued(aged), nil), stored("web", issued(), nil), store.New(types.NamespacedName{Name: "web"})
+	old, renewed, missing := stored(
+		"web",
+		issued(aged),
+		nil,
+	), stored(
+		"web",
+		issued(),
+		nil,
+	), store.New(
+		types.NamespacedName{Name: "web"},
+	)
 	temporary := stored("web", testcert.NewCA("cert-manager.local").Issue("web"), nil)
 	in := func(phase store.Phase) store.Issuance { return store.Issuance{Certificate: "c", Phase: phase} }
 	idle, pending, failed := in(store.Idle), in(store.Issuing), in(store.Failed)
@@ -185,14 +214,24 @@ func TestIsIssuing(t *testing.T) {
 }
 
 func TestBadOptionsAreFailuresAndNotRefusals(t *testing.T) {
-	name, file := types.NamespacedName{Name: "web"}, File{Name: "a.pem", Data: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"})}
+	name, file := types.NamespacedName{
+		Name: "web",
+	}, File{
+		Name: "a.pem",
+		Data: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"}),
+	}
 	for want, o := range map[string]Options{
 		"no Secret is named": {},
 		"not both":           {Secret: name, From: name, Files: []File{file}},
 		"without waiting":    {Secret: name, RestartStale: true, SkipWait: true},
 		"a.pem":              {Secret: name, Files: []File{file}},
 	} {
-		if _, err := Sync(t.Context(), nil, o); err == nil || problem.IsRefusal(err) || !strings.Contains(err.Error(), want) {
+		if _, err := Sync(
+			t.Context(),
+			nil,
+			o,
+		); err == nil || problem.IsRefusal(err) ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a failure with %q", err, want)
 		}
 	}
@@ -200,8 +239,15 @@ func TestBadOptionsAreFailuresAndNotRefusals(t *testing.T) {
 
 func TestReloadersAnnotationProvesNothing(t *testing.T) {
 	inv := holding(stored("web", issued(aged), nil))
-	inv.workloads = map[types.NamespacedName][]workload.Workload{web: {{Ref: app, Uses: []workload.Use{workload.Env}, Reloader: true}}}
-	if got := verdict(seen(begin(planOf(t, Options{}, renewing(issued()), inv)), time.Now())).Unverified; !slices.Contains(got, "Deployment ns/app may hold the old certificate until it is restarted") {
+	inv.workloads = map[types.NamespacedName][]workload.Workload{
+		web: {{Ref: app, Uses: []workload.Use{workload.Env}, Reloader: true}},
+	}
+	if got := verdict(
+		seen(begin(planOf(t, Options{}, renewing(issued()), inv)), time.Now()),
+	).Unverified; !slices.Contains(
+		got,
+		"Deployment ns/app may hold the old certificate until it is restarted",
+	) {
 		t.Errorf("unverified: %q", got)
 	}
 }

@@ -45,7 +45,9 @@ func behindIngress(old *testcert.Pair) inventory {
 func inPod(old *testcert.Pair) inventory {
 	inv := holding(stored("web", old, nil))
 	inv.servers = map[types.NamespacedName][]workload.Server{web: {{Pod: web, Workload: app, Ports: []int32{443}}}}
-	inv.workloads = map[types.NamespacedName][]workload.Workload{web: {{Ref: app, Uses: []workload.Use{workload.Volume}}}}
+	inv.workloads = map[types.NamespacedName][]workload.Workload{
+		web: {{Ref: app, Uses: []workload.Use{workload.Volume}}},
+	}
 	return inv
 }
 
@@ -82,11 +84,15 @@ func TestWhenARunRollsBack(t *testing.T) {
 			f = withBaseline(f, answered(f, c.before))
 			for i, answer := range c.after {
 				f = answered(f, answer)
-				clock := waitClock{elapsed: time.Duration(i) * 10 * time.Second, isEndless: !c.endsWithLast || i < len(c.after)-1}
+				clock := waitClock{
+					elapsed:   time.Duration(i) * 10 * time.Second,
+					isEndless: !c.endsWithLast || i < len(c.after)-1,
+				}
 				f.outcomes[0] = nextStep(f.plan, f.outcomes[0], clock).outcome
 			}
 			problems := verdict(f).Secrets[0].Problems
-			if mustRollBack(f) != c.want || (len(problems) == 0) != (c.problem == "") || !strings.Contains(fmt.Sprint(problems), c.problem) {
+			if mustRollBack(f) != c.want || (len(problems) == 0) != (c.problem == "") ||
+				!strings.Contains(fmt.Sprint(problems), c.problem) {
 				t.Errorf("%s: rolls back: %t; problems %q", c.name, mustRollBack(f), problems)
 			}
 			if !c.want {
@@ -94,7 +100,8 @@ func TestWhenARunRollsBack(t *testing.T) {
 			}
 			back := answered(reversed(f, []store.Secret{f.outcomes[0].after}), shows(old))
 			report := verdict(back)
-			if s := report.Secrets[0]; !s.RolledBack || s.Consumers[0].State != Current || !back.outcomes[0].after.Holds(chain{old.Cert}) ||
+			if s := report.Secrets[0]; !s.RolledBack || s.Consumers[0].State != Current ||
+				!back.outcomes[0].after.Holds(chain{old.Cert}) ||
 				!strings.Contains(fmt.Sprint(problem.Hints(report.Err())), "type of key changed") {
 				t.Errorf("%s: after the rollback: %+v", c.name, report)
 			}
@@ -135,12 +142,14 @@ func TestVerdictOfAnEndpoint(t *testing.T) {
 		var last Finding
 		for _, last = range report.Findings {
 			text := last.Text + last.Advice.String()
-			if len(c.options.Addresses) > 0 && strings.Contains(text, "--address") || c.options.RestartStale && strings.Contains(text, "--restart") {
+			if len(c.options.Addresses) > 0 && strings.Contains(text, "--address") ||
+				c.options.RestartStale && strings.Contains(text, "--restart") {
 				t.Errorf("a flag that was given is advised: %s", text)
 			}
 		}
 		if last.Severity != c.severity || last.Cause != c.cause || !strings.Contains(last.Text+last.Advice.String(), c.says) ||
-			report.Verified != (c.severity == "") || report.OK() != (c.severity != Problem) || report.OK() != (report.Err() == nil) {
+			report.Verified != (c.severity == "") || report.OK() != (c.severity != Problem) ||
+			report.OK() != (report.Err() == nil) {
 			t.Errorf("want %s %s %q, got %+v", c.severity, c.cause, c.says, report.Findings)
 		}
 	}
@@ -162,7 +171,9 @@ func TestTheAuditAgreesWithTheCheckByName(t *testing.T) {
 	} {
 		for _, name := range []types.NamespacedName{web, {}} {
 			inv := behindIngress(c.pair)
-			inv.now, inv.issuances = time.Now(), map[types.NamespacedName]store.Issuance{web: {Certificate: "c", Phase: c.phase}}
+			inv.now, inv.issuances = time.Now(), map[types.NamespacedName]store.Issuance{
+				web: {Certificate: "c", Phase: c.phase},
+			}
 			p, err := newPlan(Options{Secret: name, check: true}, input{}, inv)
 			if err != nil {
 				t.Fatal(err)

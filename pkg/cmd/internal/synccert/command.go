@@ -82,8 +82,12 @@ something could not be checked, the last line says "Not verified", and --strict 
 	)
 	o := &f.options
 	flags := c.Flags(cli.Everyday)
-	flags.StringArrayVar(&f.certs, "cert", nil,
-		"Certificate `FILE` in PEM, DER, PKCS#7 or PKCS#12, a saved Secret, or - for stdin; repeat it for intermediates")
+	flags.StringArrayVar(
+		&f.certs,
+		"cert",
+		nil,
+		"Certificate `FILE` in PEM, DER, PKCS#7 or PKCS#12, a saved Secret, or - for stdin; repeat it for intermediates",
+	)
 	flags.StringVar(&f.key, "key", "", "Private key `FILE`, unless it is in --cert or is the Secret's present key")
 	flags = c.Flags(cli.Everyday, cli.ManyClusters)
 	flags.BoolVar(&f.check, "check", false, "Write nothing and do not wait; without NAME, audit every TLS Secret")

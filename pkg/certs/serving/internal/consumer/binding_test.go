@@ -78,7 +78,8 @@ status: {ingress: [
   {host: shop.a.test, routerCanonicalHostname: router.a.test},
   {host: shop.a.test, routerCanonicalHostname: router.b.test, conditions: [{type: Admitted, status: "False", reason: NoAccess}]}]}`).bindings()[0]
 	if !slices.Equal(b.Addresses, []string{"router.a.test:443"}) || !slices.Equal(b.Hosts(nil), []string{"shop.a.test"}) ||
-		len(b.Notes) != 1 || !strings.Contains(b.Notes[0], "NoAccess") {
+		len(b.Notes) != 1 ||
+		!strings.Contains(b.Notes[0], "NoAccess") {
 		t.Errorf("got %+v", b)
 	}
 }
@@ -130,7 +131,12 @@ func TestTheOnlyCertificateOfAnIngressIsForAllItsHosts(t *testing.T) {
 		`spec: {tls: [{secretName: web}, {secretName: other}], ` + rules + `}`:                                                    "a.x",
 		`{metadata: {annotations: {networking.gke.io/managed-certificates: b}}, spec: {tls: [{secretName: web}], ` + rules + `}}`: "a.x",
 	} {
-		if got := ingressBindings(new(decode[networkingv1.Ingress](t, text)))[0].Hosts([]string{"a.x"}); strings.Join(got, " ") != want {
+		if got := ingressBindings(new(decode[networkingv1.Ingress](t, text)))[0].Hosts(
+			[]string{"a.x"},
+		); strings.Join(
+			got,
+			" ",
+		) != want {
 			t.Errorf("%s: got %q", text, got)
 		}
 	}

@@ -56,7 +56,9 @@ func TestManages(t *testing.T) {
 		{metav1.ObjectMeta{Annotations: map[string]string{programmedAnnotation: "a"}}, new("nginx"), false},
 		{metav1.ObjectMeta{Finalizers: []string{"networking.gke.io/ingress-finalizer-V2"}}, nil, true},
 	} {
-		if got := Manages(&networkingv1.Ingress{ObjectMeta: c.meta, Spec: networkingv1.IngressSpec{IngressClassName: c.className}}); got != c.want {
+		if got := Manages(
+			&networkingv1.Ingress{ObjectMeta: c.meta, Spec: networkingv1.IngressSpec{IngressClassName: c.className}},
+		); got != c.want {
 			t.Errorf("%v: got %t", c.meta, got)
 		}
 	}
@@ -74,7 +76,10 @@ func TestAccepts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if doubt, err := Accepts([]*x509.Certificate{testcert.SelfSigned("a", testcert.WithKey(key)).Cert}); doubt == "" || err != nil {
+	if doubt, err := Accepts(
+		[]*x509.Certificate{testcert.SelfSigned("a", testcert.WithKey(key)).Cert},
+	); doubt == "" ||
+		err != nil {
 		t.Errorf("P-384: %q, %v", doubt, err)
 	}
 }

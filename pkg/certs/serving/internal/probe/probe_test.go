@@ -38,7 +38,14 @@ func serve(t *testing.T, config *tls.Config) string {
 func TestSeesTheCertificateOfAServerThatDemandsOurs(t *testing.T) {
 	pair := testcert.SelfSigned("a")
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		address := serve(t, &tls.Config{Certificates: []tls.Certificate{pair.TLS()}, ClientAuth: tls.RequireAnyClientCert, MaxVersion: version})
+		address := serve(
+			t,
+			&tls.Config{
+				Certificates: []tls.Certificate{pair.TLS()},
+				ClientAuth:   tls.RequireAnyClientCert,
+				MaxVersion:   version,
+			},
+		)
 		if got := New().Ask(t.Context(), Request{Address: address}); got.Fault != "" || !got.Chain[0].Equal(pair.Cert) {
 			t.Errorf("%s: %s", tls.VersionName(version), got.Reason)
 		}
@@ -49,7 +56,14 @@ func TestACertificateWithoutItsKeyIsNotServed(t *testing.T) {
 	certificate := testcert.SelfSigned("a").TLS()
 	certificate.PrivateKey = testcert.SelfSigned("b").Key
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		address := serve(t, &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, MaxVersion: version})
+		address := serve(
+			t,
+			&tls.Config{
+				Certificates: []tls.Certificate{certificate},
+				ClientAuth:   tls.RequestClientCert,
+				MaxVersion:   version,
+			},
+		)
 		if New().Ask(t.Context(), Request{Address: address}).Fault != Refused {
 			t.Errorf("%s: the handshake passed", tls.VersionName(version))
 		}
@@ -96,13 +110,25 @@ func TestAsksForEachKeyType(t *testing.T) {
 		t.Fatal(err)
 	}
 	ca := testcert.NewCA("ca")
-	pairs := []*testcert.Pair{ca.Issue("a", testcert.Hosts("a.test")), ca.Issue("a", testcert.Hosts("a.test"), testcert.WithKey(key))}
+	pairs := []*testcert.Pair{
+		ca.Issue("a", testcert.Hosts("a.test")),
+		ca.Issue("a", testcert.Hosts("a.test"), testcert.WithKey(key)),
+	}
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		address := serve(t, &tls.Config{Certificates: []tls.Certificate{pairs[0].TLS(ca), pairs[1].TLS(ca)}, MinVersion: version})
+		address := serve(
+			t,
+			&tls.Config{Certificates: []tls.Certificate{pairs[0].TLS(ca), pairs[1].TLS(ca)}, MinVersion: version},
+		)
 		for _, pair := range pairs {
 			got := New().Ask(t.Context(), Request{Address: address, Host: "a.test", KeyType: pair.Cert.PublicKeyAlgorithm})
 			if len(got.Chain) != 2 || !got.Chain[0].Equal(pair.Cert) {
-				t.Errorf("%s from %s on: %d certificates, %v", pair.Cert.PublicKeyAlgorithm, tls.VersionName(version), len(got.Chain), got.Reason)
+				t.Errorf(
+					"%s from %s on: %d certificates, %v",
+					pair.Cert.PublicKeyAlgorithm,
+					tls.VersionName(version),
+					len(got.Chain),
+					got.Reason,
+				)
 			}
 		}
 	}

@@ -21,16 +21,31 @@ func parsed[T any](t *testing.T, text string) (value T) {
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
-func manager(name string, operation metav1.ManagedFieldsOperationType, hour int, field string) metav1.ManagedFieldsEntry {
+func manager(
+	name string,
+	operation metav1.ManagedFieldsOperationType,
+	hour int,
+	field string,
+) metav1.ManagedFieldsEntry {
 	at := metav1.NewTime(noon.Add(time.Duration(hour) * time.Hour))
-	return metav1.ManagedFieldsEntry{Manager: name, Operation: operation, Time: &at, FieldsV1: metav1.NewFieldsV1(`{"f:` + field + `":{}}`)}
+	return metav1.ManagedFieldsEntry{
+		Manager:   name,
+		Operation: operation,
+		Time:      &at,
+		FieldsV1:  metav1.NewFieldsV1(`{"f:` + field + `":{}}`),
+	}
 }
 
 type managers = []metav1.ManagedFieldsEntry
 
 func TestWrittenAtGoesByWhoOwnsTheCertificate(t *testing.T) {
 	label := manager("kubectl-label", "Update", 5, "team")
-	if got := writtenAt(managers{manager("b", "Apply", 2, "tls.crt"), manager("a", "Update", 0, "tls.crt"), label}, "tls.crt"); !got.Equal(noon) {
+	if got := writtenAt(
+		managers{manager("b", "Apply", 2, "tls.crt"), manager("a", "Update", 0, "tls.crt"), label},
+		"tls.crt",
+	); !got.Equal(
+		noon,
+	) {
 		t.Errorf("got %s", got)
 	}
 	if got := writtenAt(managers{label}, "tls.crt"); !got.IsZero() {
@@ -53,7 +68,14 @@ func TestHandedBack(t *testing.T) {
 			want = managers{label, manager(c.name, c.operation, 9, "tls.crt")}
 		}
 		after := managers{manager(c.name, c.operation, 0, "type"), label, ours}
-		if got := HandedBack(managers{manager(c.name, c.operation, 0, "tls.crt"), label}, after); fmt.Sprint(got) != fmt.Sprint(want) {
+		if got := HandedBack(
+			managers{manager(c.name, c.operation, 0, "tls.crt"), label},
+			after,
+		); fmt.Sprint(
+			got,
+		) != fmt.Sprint(
+			want,
+		) {
 			t.Errorf("%s: got %v", c.name, got)
 		}
 	}

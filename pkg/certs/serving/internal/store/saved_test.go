@@ -13,7 +13,11 @@ import (
 func TestParseSavedFindsTheSecretAmongOtherObjects(t *testing.T) {
 	web, other := testcert.SelfSigned("web"), testcert.SelfSigned("other")
 	secret := func(name string, p *testcert.Pair) string {
-		return fmt.Sprintf("{kind: Secret, metadata: {name: %s}, data: {tls.crt: %s}}", name, base64.StdEncoding.EncodeToString(p.CertPEM()))
+		return fmt.Sprintf(
+			"{kind: Secret, metadata: {name: %s}, data: {tls.crt: %s}}",
+			name,
+			base64.StdEncoding.EncodeToString(p.CertPEM()),
+		)
 	}
 	const configMap = "{kind: ConfigMap, data: {a: not base64}}"
 	for _, text := range []string{

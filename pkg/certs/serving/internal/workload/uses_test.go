@@ -54,7 +54,9 @@ func TestReloaded(t *testing.T) {
 		{"reloader.stakater.com/search", "true", "", false},
 		{"reloader.stakater.com/search", "true", "reloader.stakater.com/match", true},
 	} {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{c.onSecret: "true"}}}
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{c.onSecret: "true"}},
+		}
 		if got := reloaded(map[string]string{c.key: c.value}, nil, secret); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}
@@ -74,7 +76,11 @@ func TestReloadersExclusions(t *testing.T) {
 		{nil, annotations{auto: "true", exclude: "web"}, true},
 		{annotations{auto: "false"}, annotations{auto: "true"}, false},
 	} {
-		if got := reloaded(c.own, c.template, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web"}}); got != c.want {
+		if got := reloaded(
+			c.own,
+			c.template,
+			&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web"}},
+		); got != c.want {
 			t.Errorf("case %d: got %t", i, got)
 		}
 	}
@@ -95,7 +101,15 @@ func TestRolloutOf(t *testing.T) {
 		{"DaemonSet", "", "desiredNumberScheduled: 3, updatedNumberScheduled: 3, numberAvailable: 3", Complete},
 	} {
 		var o object
-		if err := yaml.Unmarshal(fmt.Appendf(nil, "{metadata: {generation: 2}, spec: {replicas: 2, %s}, status: {observedGeneration: 2, %s}}", c.spec, c.status), &o); err != nil {
+		if err := yaml.Unmarshal(
+			fmt.Appendf(
+				nil,
+				"{metadata: {generation: 2}, spec: {replicas: 2, %s}, status: {observedGeneration: 2, %s}}",
+				c.spec,
+				c.status,
+			),
+			&o,
+		); err != nil {
 			t.Fatal(err)
 		}
 		if got := rolloutOf(c.kind, o); got != c.want {
