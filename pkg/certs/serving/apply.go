@@ -17,6 +17,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/gce"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
@@ -28,6 +29,8 @@ const (
 	mirrorTimeout = 30 * time.Second
 	// API servers learn of a changed caBundle through a watch.
 	bundleDelay = 2 * time.Second
+	// A rollback that fails loses the previous key, so it outlasts a restart of the API server.
+	restoreTimeout = 2 * time.Minute
 )
 
 func writePermissions(p plan) (needs []kube.Permission) {
@@ -113,7 +116,7 @@ func (s *session) store(ctx context.Context, f facts) (facts, error) {
 			f.outcomes[i].rootAdded = true
 		}
 	}
-	pause(ctx, delay)
+	_ = retry.Sleep(ctx, delay) // After an interrupt, the first write fails.
 	// The named Secret goes last: while it holds the old certificate, a rerun finds the copies.
 	for i := range f.outcomes {
 		o := &f.outcomes[(i+1)%len(f.outcomes)]
@@ -129,7 +132,7 @@ func (s *session) store(ctx context.Context, f facts) (facts, error) {
 					"will need --force-conflicts: %v", o.name(), err)
 			}
 		}
-		o.written = o.needsWrite()
+		o.written = o.written || o.needsWrite()
 	}
 	return f, nil
 }
@@ -185,16 +188,29 @@ func (s *session) roll(ctx context.Context, o outcome, workloads []workload.Ref)
 	return o, nil
 }
 
-// rollBack carries out the reverse of a run, and gives that a wait of its own.
-func (s *session) rollBack(ctx context.Context, failed facts) (f facts, err error) {
+// restore stores the previous certificates, and starts from the Secrets as they are now.
+func (s *session) restore(ctx context.Context, failed facts) (_ facts, err error) {
 	stored := make([]store.Secret, len(failed.outcomes))
 	for i, o := range failed.outcomes {
 		if stored[i], err = store.Get(ctx, s.clients, o.name()); err != nil {
-			return failed, fmt.Errorf("putting the previous certificate back: %w", err)
+			return failed, err
 		}
 	}
-	if f, err = s.store(context.WithoutCancel(ctx), reversed(failed, stored)); err != nil {
-		return failed, fmt.Errorf("putting the previous certificate back: %w", err)
+	return s.store(ctx, reversed(failed, stored))
+}
+
+// rollBack carries out the reverse of a run, and gives that a wait of its own.
+func (s *session) rollBack(ctx context.Context, failed facts) (facts, error) {
+	writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
+	defer cancel()
+	f, err := s.restore(writing, failed)
+	for err != nil && retry.Sleep(ctx, time.Second) == nil && writing.Err() == nil {
+		s.await(fmt.Sprintf("the previous certificate to be stored again (%v)", err))
+		f, err = s.restore(writing, failed)
+	}
+	if err != nil {
+		failed.outcomes[0].add(Problem, OtherWriter, "putting the previous certificate back failed: %v", err)
+		return failed, nil
 	}
 	s.tell(f, nil)
 	if f, err = s.program(ctx, f); err != nil {

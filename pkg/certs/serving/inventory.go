@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
@@ -269,7 +270,7 @@ func (s *session) awaitIssuance(ctx context.Context, was chain) (chain, error) {
 		// It is read second, as cert-manager writes it before it says that it is done.
 		now, readErr := store.Get(ctx, s.clients, name)
 		switch issuance, err := all.Of(first), cmp.Or(err, readErr); {
-		case err != nil && (!waited || passed(s.deadline)):
+		case err != nil && (!waited || s.timeLeft() <= 0):
 			return nil, err
 		case err != nil:
 			// A passing failure of the API is no reason to stop waiting.
@@ -281,7 +282,7 @@ func (s *session) awaitIssuance(ctx context.Context, was chain) (chain, error) {
 			return nil, problem.Refusef("cert-manager is still issuing the certificate for Secret %s%s", name, why(issuance)).
 				With(renewalStatus(name, issuance)).Hintf("run the same command again to go on waiting")
 		}
-		if !pause(ctx, time.Second) {
+		if retry.Sleep(ctx, time.Second) != nil {
 			return nil, ctx.Err()
 		}
 	}

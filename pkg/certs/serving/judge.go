@@ -301,6 +301,9 @@ func judgePod(p plan, o outcome, pod workload.Server) judgment {
 		case role == toldNothing:
 			j.inDoubt = true
 			j.addFor(Gap, Unprobed, "%s could not be probed: %s", port, s.Reason)
+		case s.Fault == probe.Closed:
+			unexplained.addFor(Gap, NotUnderstood, "%s hangs up: it does not start with TLS, "+
+				"or it cannot serve Secret %s", port, o.name())
 		case role == servesUnrelated:
 			unexplained.addFor(Gap, NotUnderstood, "Pod %s takes Secret %s, but %s serves the unrelated certificate %s: "+
 				"it is only a client, or it could not load the Secret", pod.Pod, o.name(), port, bundle.Label(s.Chain[0]))

@@ -2,11 +2,11 @@ package serving
 
 import (
 	"crypto/x509"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
@@ -48,8 +48,9 @@ func (r Report) Err() error {
 	}
 	first := problems[max(0, slices.IndexFunc(problems, func(f Finding) bool { return f.Cause == BrokeEndpoint }))]
 	refusal := problem.Refusef("Secret %s has a problem: %s", first.Secret, first.Text)
-	if tally := r.Tally(); tally.Failing > 0 && first.Cause != BrokeEndpoint {
-		refusal = problem.Refusef("the stored certificate is not served for %d of %s", tally.Failing, tally)
+	if tally := r.Tally(); tally.Failing > 0 {
+		broke := unless(first.Cause != BrokeEndpoint, first.Text+"; ")
+		refusal = problem.Refusef("%sthe stored certificate is not served for %d of %s", broke, tally.Failing, tally)
 	}
 	advice := collect(problems, func(f Finding) problem.Advice { return f.Advice })
 	advice = problem.Distinct(slices.DeleteFunc(advice, problem.Advice.IsZero))
@@ -70,19 +71,14 @@ func (r Report) Tally() (tally Tally) {
 }
 
 func (t Tally) String() string {
-	count := func(n int, noun string) string {
-		if n != 1 {
-			noun += "s"
-		}
-		return fmt.Sprint(n, " ", noun)
-	}
+	hosts, pods := words.Count(t.Hosts, "host"), words.Count(t.Pods, "Pod")
 	switch {
 	case t.Pods == 0:
-		return count(t.Hosts, "host")
+		return hosts
 	case t.Hosts == 0:
-		return count(t.Pods, "Pod")
+		return pods
 	}
-	return count(t.Hosts, "host") + " and " + count(t.Pods, "Pod")
+	return hosts + " and " + pods
 }
 
 // Secret is one Secret and everything that uses it.

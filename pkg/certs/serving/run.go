@@ -3,6 +3,7 @@ package serving
 import (
 	"cmp"
 	"context"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -41,7 +42,7 @@ func Sync(ctx context.Context, config *rest.Config, o Options) (Report, error) {
 		f, err = s.carryOut(ctx, f)
 		// What we did not store ourselves, we follow.
 		follows := f.outcomes[0].overwritten && !o.hasInput() && f.backup == ""
-		if err != nil || !follows || passed(s.deadline) && earlier != nil {
+		if err != nil || !follows || s.timeLeft() <= 0 && earlier != nil {
 			return s.tell(f, nil), err
 		}
 		earlier = f.outcomes[0].after.Chain
@@ -214,19 +215,14 @@ func (s *session) await(what string) bool {
 	if s.Observer.Waiting != nil && what != "" {
 		s.Observer.Waiting(what)
 	}
-	return !passed(s.deadline)
+	return s.timeLeft() > 0
 }
 
-func passed(deadline time.Time) bool { return !deadline.IsZero() && !time.Now().Before(deadline) }
-
-// pause reports false if the context ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+func (s *session) timeLeft() time.Duration {
+	if s.deadline.IsZero() {
+		return math.MaxInt64
 	}
+	return time.Until(s.deadline)
 }
 
 // atOnce is collect with a goroutine for each item, which shares nothing but its result.

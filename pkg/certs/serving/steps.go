@@ -28,19 +28,14 @@ const (
 )
 
 // waitClock is where a wait stands.
-type waitClock struct {
-	elapsed, left time.Duration
-	isEndless     bool
-}
+type waitClock struct{ elapsed, left time.Duration }
 
-func (c waitClock) isOver() bool { return !c.isEndless && c.left <= 0 }
-
+// nextPause is not cut short once the time is up, when only refusals are still watched.
 func (c waitClock) nextPause() time.Duration {
-	next := min(max(c.elapsed/10, shortestPause), longestPause)
-	if c.isEndless {
-		return next
+	if c.left <= 0 {
+		return overtimePause
 	}
-	return min(next, c.left)
+	return min(max(c.elapsed/10, shortestPause), longestPause, c.left)
 }
 
 // step is what a wait does after a round. It ends when nothing is awaited.
@@ -53,8 +48,12 @@ type step struct {
 func nextStep(p plan, o outcome, clock waitClock) step {
 	judged := judge(p, o)
 	next := step{outcome: noteRefusals(p, o, judged, clock)}
+	// The previous key is only in this process, which must not end before a refusal is judged.
+	if len(next.refusing) > 0 && next.broken == "" && whyNotRestorable(p, o) == "" {
+		next.awaited = []string{"refused handshakes to stop, or else to roll back; do not interrupt"}
+	}
 	// No wait can help a copy that was never renewed.
-	if clock.isOver() || o.abandoned {
+	if clock.left <= 0 || o.abandoned {
 		return next
 	}
 	for _, j := range judged {
@@ -72,7 +71,7 @@ func nextStep(p plan, o outcome, clock waitClock) step {
 	}
 	// A server that reloads by itself first gets the time to. A short wait leaves half for the rollout.
 	hadTime := p.now.Sub(o.after.WrittenAt) > kubeletDelay && !o.after.WrittenAt.IsZero() ||
-		clock.elapsed > kubeletDelay || !clock.isEndless && clock.elapsed > clock.left
+		clock.elapsed > kubeletDelay || clock.elapsed > clock.left
 	for _, w := range o.workloads {
 		isRolling := isAwaited(p, o, w) && w.Rollout != workload.Complete
 		isDue := p.RestartStale && w.Obstacle == "" && !isRolling && !slices.Contains(o.rolled, w.Ref) && servesStale(judged, w)
@@ -142,18 +141,21 @@ func noteRefusals(p plan, o outcome, judged []judgment, clock waitClock) outcome
 	o.refusing, o.broken = map[spot]refusal{}, ""
 	for _, j := range judged {
 		for _, e := range j.evidence {
-			// A server may hang up because it limits connections, or is being replaced.
-			isExcused := e.Fault == probe.Closed && (e.midStreak || isRolling)
-			if !o.replaces() || !o.worked.Has(e.spot) || !isRefusal(e.Fault) || isExcused {
+			// A server may hang up because it limits connections, and a balancer while Pods are replaced.
+			isExcused := e.Fault == probe.Closed && (e.midStreak || isRolling && j.Kind != KindPod)
+			isRefused := isRefusal(e.Fault) || e.Fault == probe.NotTLS
+			if !o.replaces() || !o.worked.Has(e.spot) || !isRefused || isExcused {
 				continue
 			}
+			// Several consumers may share an endpoint, so this counts from the last round.
 			r, patience := cmp.Or(earlier[e.spot], refusal{since: clock.elapsed}), alertPatience
 			if r.rounds++; e.Fault == probe.Closed {
 				patience = hangUpPatience
 			}
-			if o.refusing[e.spot] = r; r.rounds >= refusedRounds && (clock.isOver() || clock.elapsed-r.since >= patience) {
-				o.broken = fmt.Sprintf("%s at %s completed handshakes before the write, and kept refusing them after it",
-					j, e.address)
+			o.refusing[e.spot] = r
+			if r.rounds >= refusedRounds && (clock.left <= 0 || clock.elapsed-r.since >= patience) {
+				o.broken = fmt.Sprintf("%s at %s completed handshakes before the write, "+
+					"and kept refusing them after it", j, e.address)
 			}
 		}
 	}
@@ -167,6 +169,8 @@ func whyNotRestorable(p plan, o outcome) string {
 		return "--rollback=false leaves the new certificate in place"
 	case o.overwritten:
 		return "someone else has changed the Secret since"
+	case o.mirroredBy != "" && !p.targets[0].replaces():
+		return o.mirroredBy + " keeps this copy, so the previous certificate is not put back"
 	case o.before.Flaw != nil:
 		return "servers cannot load what the Secret held before, so that is not put back"
 	case bundle.CheckValidity(o.before.Leaf(), p.now) != nil:
@@ -184,9 +188,12 @@ func mustRollBack(f facts) bool {
 func reversed(failed facts, stored []store.Secret) facts {
 	f := facts{plan: failed.plan, backup: failed.backup}
 	for i, o := range failed.outcomes {
-		o.overwritten = !o.abandoned && !store.SameChain(stored[i].Chain, o.after.Chain)
+		// An earlier attempt may have put this one back already.
+		isOurs := store.SameChain(stored[i].Chain, o.after.Chain) || store.SameChain(stored[i].Chain, o.before.Chain)
+		o.overwritten = !o.abandoned && !isOurs
 		if !o.replaces() || o.abandoned || whyNotRestorable(f.plan, o) != "" {
-			o.before, o.hooks, o.restart = o.after, nil, nil
+			o.findings = slices.Concat(o.findings, brokenFindings(f.plan, o))
+			o.before, o.hooks, o.restart, o.broken = o.after, nil, nil, ""
 			f.outcomes = append(f.outcomes, o)
 			continue
 		}
@@ -206,6 +213,15 @@ func reversed(failed facts, stored []store.Secret) facts {
 		f.outcomes = append(f.outcomes, outcome{target: t, rolledBack: true, answering: o.answering, serving: o.serving})
 	}
 	return f
+}
+
+// brokenFindings are for an endpoint that the run broke, and leaves so.
+func brokenFindings(p plan, o outcome) (found findings) {
+	if o.broken != "" {
+		why := cmp.Or(whyNotRestorable(p, o), "the previous certificate was not put back")
+		found.add(Problem, BrokeEndpoint, "%s; %s", o.broken, why).Advice = likelyCause(o)
+	}
+	return found
 }
 
 func likelyCause(o outcome) problem.Advice {

@@ -74,13 +74,10 @@ func withoutStrangers(f facts, judged [][]judgment) [][]judgment {
 
 // findingsOf adds to what the plan found all that takes a look at the outcome, but for its endpoints.
 func findingsOf(f facts, o outcome, judged []judgment) findings {
-	found := slices.Concat(o.findings, renewalFindings(f.plan, o), useFindings(f.plan, o, judged))
+	found := slices.Concat(o.findings, brokenFindings(f.plan, o), renewalFindings(f.plan, o))
+	found = append(found, useFindings(f.plan, o, judged)...)
 	for _, j := range judged {
 		found = append(found, j.findings...)
-	}
-	if o.broken != "" {
-		text := strings.TrimSuffix(o.broken+"; "+whyNotRestorable(f.plan, o), "; ")
-		found.add(Problem, BrokeEndpoint, "%s", text).Advice = likelyCause(o)
 	}
 	if o.overwritten {
 		found.add(Problem, OtherWriter, "someone else changed its certificate during the wait")

@@ -2,6 +2,7 @@ package serving
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -72,6 +73,7 @@ func TestWhenARunRollsBack(t *testing.T) {
 		{"hangs up for half a minute", Options{}, old, shows(old), times(4, closed), false, false, ""},
 		{"hangs up for a minute", Options{}, old, shows(old), times(7, closed), false, true, "kept refusing"},
 		{"hangs up until the end", Options{}, old, shows(old), times(3, closed), true, true, "kept refusing"},
+		{"falls back on plain text", Options{}, old, shows(old), times(3, fails(probe.NotTLS)), false, true, "kept"},
 		{"is stale", Options{}, old, shows(old), times(9, shows(old)), true, false, ""},
 		{"cannot be reached", Options{}, old, shows(old), times(9, fails(probe.NoConnection)), true, false, ""},
 		{"is silent", Options{}, old, shows(old), times(9, fails(probe.NoAnswer)), true, false, ""},
@@ -84,9 +86,9 @@ func TestWhenARunRollsBack(t *testing.T) {
 			f = withBaseline(f, answered(f, c.before))
 			for i, answer := range c.after {
 				f = answered(f, answer)
-				clock := waitClock{
-					elapsed:   time.Duration(i) * 10 * time.Second,
-					isEndless: !c.endsWithLast || i < len(c.after)-1,
+				clock := waitClock{elapsed: time.Duration(i) * 10 * time.Second, left: math.MaxInt64}
+				if c.endsWithLast && i == len(c.after)-1 {
+					clock.left = 0
 				}
 				f.outcomes[0] = nextStep(f.plan, f.outcomes[0], clock).outcome
 			}
@@ -113,6 +115,59 @@ func TestWhenARunRollsBack(t *testing.T) {
 	}
 }
 
+// refusedAfterTheWrite is the first look at an endpoint that worked, and now gives the answer.
+func refusedAfterTheWrite(t *testing.T, o Options, inv inventory, answer probe.Answer) facts {
+	t.Helper()
+	f := begin(planOf(t, o, renewing(issued(anotherKeyType)), inv))
+	return answered(withBaseline(f, answered(f, probe.Answer{Chain: inv.secrets[0].Chain})), answer)
+}
+
+func TestAWaitDoesNotEndBeforeARefusalIsJudged(t *testing.T) {
+	old, over := issued(aged), waitClock{elapsed: time.Minute}
+	rolling := func(rollout workload.Rollout) func(*outcome) {
+		return func(o *outcome) { o.rolled, o.workloads[0].Rollout = []workload.Ref{app}, rollout }
+	}
+	for name, c := range map[string]struct {
+		options Options
+		inv     inventory
+		fault   probe.Fault
+		edit    func(*outcome)
+		rounds  int
+		want    bool
+	}{
+		"it begins as the time is up": {Options{}, behindIngress(old), probe.Refused, nil, refusedRounds, true},
+		"told not to roll back":       {Options{SkipRollback: true}, behindIngress(old), probe.Refused, nil, 1, false},
+		"it cannot be reached":        {Options{}, behindIngress(old), probe.NoConnection, nil, 1, false},
+		"a new Pod hangs up":          {Options{Restart: true}, inPod(old), probe.Closed, rolling(workload.UnderWay), 3, true},
+		"and its rollout is stuck":    {Options{Restart: true}, inPod(old), probe.Closed, rolling(workload.Stuck), 3, true},
+	} {
+		f, rounds := refusedAfterTheWrite(t, c.options, c.inv, fails(c.fault)), 0
+		if c.edit != nil {
+			c.edit(&f.outcomes[0])
+		}
+		for isAwaiting := true; isAwaiting && rounds < 10; rounds++ {
+			next := nextStep(f.plan, f.outcomes[0], over)
+			f.outcomes[0], isAwaiting = next.outcome, len(next.awaited) > 0
+		}
+		if rounds != c.rounds || mustRollBack(f) != c.want {
+			t.Errorf("%s: after %d rounds, rolls back: %t", name, rounds, mustRollBack(f))
+		}
+	}
+}
+
+func TestARollbackCanBeTriedAgainAndSaysWhatIsStillBroken(t *testing.T) {
+	old := issued(aged)
+	f := refusedAfterTheWrite(t, Options{}, behindIngress(old), fails(probe.Refused))
+	for range refusedRounds {
+		f.outcomes[0] = nextStep(f.plan, f.outcomes[0], waitClock{}).outcome
+	}
+	report := verdict(answered(reversed(f, []store.Secret{f.outcomes[0].before}), fails(probe.Refused)))
+	const want = "was put back; the stored certificate is not served for 1 of 1 host"
+	if !report.Secrets[0].RolledBack || !strings.HasSuffix(fmt.Sprint(report.Err()), want) {
+		t.Errorf("got %v", report.Err())
+	}
+}
+
 func TestVerdictOfAnEndpoint(t *testing.T) {
 	old, renewed, foreign := issued(aged), issued(), testcert.SelfSigned("localhost")
 	at, rolling := Options{Addresses: []string{"lb:443"}}, Options{RestartStale: true}
@@ -135,6 +190,7 @@ func TestVerdictOfAnEndpoint(t *testing.T) {
 		{Options{}, inPod(old), shows(old), Problem, NotServed, "sync-cert web -n ns --restart-stale"},
 		{rolling, inPod(old), shows(old), Problem, NotServed, "kubectl logs"},
 		{Options{}, inPod(old), shows(foreign), Gap, NotUnderstood, `Pod ns/web takes Secret ns/web, but port 443`},
+		{Options{}, inPod(old), fails(probe.Closed), Gap, NotUnderstood, "port 443 of Deployment ns/app hangs up"},
 		{Options{}, inPod(old), fails(probe.Forbidden), Gap, Unprobed, "pods/portforward"},
 		{Options{}, inPod(old), fails(probe.NotTLS), Gap, Unprobed, "no handshake"},
 	} {

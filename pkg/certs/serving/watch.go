@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/gce"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
@@ -31,7 +32,7 @@ const (
 	// A port that shows only unrelated certificates is asked for this many of our names.
 	maxServerNames = 8
 
-	shortestPause, longestPause = 500 * time.Millisecond, 10 * time.Second
+	shortestPause, longestPause, overtimePause = 500 * time.Millisecond, 10 * time.Second, 2 * time.Second
 )
 
 // sighting is what an address last answered for a host.
@@ -156,7 +157,7 @@ func (s *session) prove(ctx context.Context, t target, last sighting, streak int
 	}
 	for i := range streak {
 		if i > 0 && !s.check {
-			pause(ctx, betweenHandshakes)
+			_ = retry.Sleep(ctx, betweenHandshakes)
 		}
 		last.Answer = s.ask(ctx, t, probe.Request{Address: last.address, Host: last.host}, mayHaveTwin)
 		if last.midStreak = i > 0; !isCurrent(t, last, s.started) {
@@ -233,7 +234,7 @@ func (s *session) watch(ctx context.Context, f facts) facts {
 		if f = s.look(ctx, f, fullStreak); ctx.Err() != nil {
 			return f
 		}
-		clock := waitClock{elapsed: time.Since(began), left: time.Until(s.deadline), isEndless: s.deadline.IsZero()}
+		clock := waitClock{elapsed: time.Since(began), left: s.timeLeft()}
 		var awaited []string
 		for i, o := range f.outcomes {
 			next := nextStep(f.plan, o, clock)
@@ -249,7 +250,7 @@ func (s *session) watch(ctx context.Context, f facts) facts {
 		if !isLast {
 			s.tell(f, nil)
 			s.await(awaited[0] + unless(len(awaited) == 1, fmt.Sprintf(", and %d more", len(awaited)-1)))
-			pause(ctx, clock.nextPause())
+			_ = retry.Sleep(ctx, clock.nextPause())
 		}
 		if f.outcomes = atOnce(f.outcomes, func(o outcome) outcome { return s.reload(ctx, o, isLast) }); isLast {
 			return f

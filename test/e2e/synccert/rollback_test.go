@@ -3,8 +3,12 @@ package synccert
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"maps"
 	"net"
+	"os"
+	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,6 +53,57 @@ func TestARenewalThatBreaksAServerIsTakenBack(t *testing.T) {
 	next := issue(s.host("www"))
 	s.run(s.renew(next, "--wait-timeout=2s", "-o", "json")...).Exits(1, `"fault": "refused"`).Lacks("rolledBack")
 	s.wantStored("web", next)
+}
+
+func TestARollbackOutlastsAFailedWrite(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
+	s.store("web", old)
+	var isBroken atomic.Bool
+	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if isBroken.Load() {
+				return nil, errors.New("cannot load the key")
+			}
+			return new(old.TLS(intermediate)), nil
+		},
+	}))
+	user := "--as=" + s.namespace
+	s.kubectl("create", "clusterrolebinding", s.namespace, "--clusterrole=kubectl-secrets-sync-cert-check", "--user="+s.namespace)
+	s.kubectl("create", "role", "write", "--verb=update", "--resource=secrets")
+	allow := func() { s.kubectl("create", "rolebinding", "write", "--role=write", "--user="+s.namespace) }
+	allow()
+
+	command := harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, user)...)...)
+	output := s.file()
+	file, err := os.OpenFile(output, os.O_WRONLY|os.O_APPEND, 0)
+	harness.Must(t, err)
+	defer file.Close()
+	command.Stdout, command.Stderr = file, file
+	harness.Must(t, command.Start())
+	await := func(text string) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if printed, _ := os.ReadFile(output); !bytes.Contains(printed, []byte(text)) {
+				return fmt.Errorf("no %q in:\n%s", text, printed)
+			}
+			return nil
+		})
+	}
+	await("Programmed")
+	s.kubectl("delete", "rolebinding", "write")
+	isBroken.Store(true)
+	await("do not interrupt")
+	await("to be stored again")
+	s.wantStored("web", renewed)
+	isBroken.Store(false)
+	allow()
+	await("Rolled back")
+	if err := command.Wait(); command.ProcessState.ExitCode() != 1 {
+		t.Errorf("got %v, want exit 1", err)
+	}
+	s.wantStored("web", old)
 }
 
 func TestAWorkloadThatBreaksOnItsRestartIsRestartedAgain(t *testing.T) {

@@ -197,12 +197,10 @@ func List(ctx context.Context, clients *kube.Clients, namespace, selector string
 	return secrets, nil
 }
 
+// withoutData keeps the marks of an Owner. kubectl's annotation has the data once more.
 func (s Secret) withoutData() Secret {
-	kept := metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name, ResourceVersion: s.ResourceVersion}
-	if name := s.Annotations[certificateName]; name != "" {
-		kept.Annotations = map[string]string{certificateName: name}
-	}
-	s.Secret = &corev1.Secret{Type: s.Type, ObjectMeta: kept}
+	s.Data, s.ManagedFields = nil, nil
+	delete(s.Annotations, corev1.LastAppliedConfigAnnotation)
 	s.Authorities = bundle.Bearing(s.Authorities, s.Chain)
 	return s
 }
