@@ -87,14 +87,24 @@ func run(ctx context.Context, binary string) (err error) {
 		{"half dead", 50, nil, "10 s"},
 		{"half dead, at one address", 50, []string{fmt.Sprint("--address=127.0.0.1:", f.ports[0])}, "10 s"},
 	} {
-		args := append([]string{"sync-cert", "--check", "-A", "-o", "json", "--kubeconfig", plane.Kubeconfig}, c.args...)
+		args := append(
+			[]string{"sync-cert", "--check", "-A", "-o", "json", "--kubeconfig", plane.Kubeconfig},
+			c.args...)
 		usage, err := f.measure(exec.CommandContext(ctx, binary, args...), c.deadPercent)
 		if err != nil {
 			return err
 		}
 		f.mu.Lock()
-		fmt.Printf("| %d hosts, %s | %.1f s | %.1f s | %.1f s | %.0f MiB | %s |\n",
-			*hosts, c.name, usage.Elapsed.Seconds(), f.lastLive.Sub(f.first).Seconds(), usage.CPU.Seconds(), usage.PeakMiB, c.target)
+		fmt.Printf(
+			"| %d hosts, %s | %.1f s | %.1f s | %.1f s | %.0f MiB | %s |\n",
+			*hosts,
+			c.name,
+			usage.Elapsed.Seconds(),
+			f.lastLive.Sub(f.first).Seconds(),
+			usage.CPU.Seconds(),
+			usage.PeakMiB,
+			c.target,
+		)
 		f.mu.Unlock()
 	}
 	return measureLarge(ctx, plane, binary)
@@ -116,13 +126,28 @@ func measureLarge(ctx context.Context, plane *testplane.Plane, binary string) er
 		}
 	}
 	var stdout bytes.Buffer
-	command := exec.CommandContext(ctx, binary, "sync-cert", "--check", "-n", namespace, "--kubeconfig", plane.Kubeconfig)
+	command := exec.CommandContext(
+		ctx,
+		binary,
+		"sync-cert",
+		"--check",
+		"-n",
+		namespace,
+		"--kubeconfig",
+		plane.Kubeconfig,
+	)
 	command.Stdout = &stdout
 	usage, err := testplane.Measure(command)
 	if rows := bytes.Count(stdout.Bytes(), []byte("large-")); err != nil || rows != *large {
 		return errors.Join(err, fmt.Errorf("the audit has %d Secrets", rows))
 	}
-	fmt.Printf("| %d Secrets of 1 MiB, no hosts | %.1f s | | %.1f s | %.0f MiB | 100 MiB |\n", *large, usage.Elapsed.Seconds(), usage.CPU.Seconds(), usage.PeakMiB)
+	fmt.Printf(
+		"| %d Secrets of 1 MiB, no hosts | %.1f s | | %.1f s | %.0f MiB | 100 MiB |\n",
+		*large,
+		usage.Elapsed.Seconds(),
+		usage.CPU.Seconds(),
+		usage.PeakMiB,
+	)
 	return nil
 }
 
@@ -174,7 +199,11 @@ func (f *tlsServers) seed(ctx context.Context, plane *testplane.Plane) error {
 	return testplane.Each(ctx, *hosts, func(ctx context.Context, i int) error {
 		pair, ingresses := f.pairs[i], plane.Client.NetworkingV1().Ingresses("default")
 		meta := metav1.ObjectMeta{Name: pair.Cert.DNSNames[0]}
-		secret := &corev1.Secret{ObjectMeta: meta, Type: corev1.SecretTypeTLS, Data: map[string][]byte{"tls.crt": pair.CertPEM(), "tls.key": pair.KeyPEM()}}
+		secret := &corev1.Secret{
+			ObjectMeta: meta,
+			Type:       corev1.SecretTypeTLS,
+			Data:       map[string][]byte{"tls.crt": pair.CertPEM(), "tls.key": pair.KeyPEM()},
+		}
 		if _, err := plane.Client.CoreV1().Secrets("default").Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 			return err
 		}
@@ -186,7 +215,10 @@ func (f *tlsServers) seed(ctx context.Context, plane *testplane.Plane) error {
 			return err
 		}
 		ingress.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{
-			{IP: "127.0.0.1", Ports: []networkingv1.IngressPortStatus{{Port: f.ports[i%servers], Protocol: corev1.ProtocolTCP}}},
+			{
+				IP:    "127.0.0.1",
+				Ports: []networkingv1.IngressPortStatus{{Port: f.ports[i%servers], Protocol: corev1.ProtocolTCP}},
+			},
 		}
 		_, err = ingresses.UpdateStatus(ctx, ingress, metav1.UpdateOptions{})
 		return err
@@ -209,7 +241,8 @@ func (f *tlsServers) answer(ctx context.Context, connection net.Conn) {
 		}
 		time.Sleep(latency)
 		return new(f.pairs[host].TLS()), nil
-	}, SessionTicketsDisabled: true}).HandshakeContext(ctx)
+	}, SessionTicketsDisabled: true}).
+					HandshakeContext(ctx)
 	if err == nil {
 		f.mu.Lock()
 		f.lastLive = time.Now()

@@ -18,7 +18,6 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/gce"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/webhook"
@@ -42,9 +41,7 @@ func writePermissions(p plan) (needs []kube.Permission) {
 			needs = append(needs, t.after.WritePermission())
 		}
 		for _, f := range filter(t.fronts, t.isBehind) {
-			needs = append(needs, kube.Permission{
-				Verb: "patch", Resource: consumer.Ingresses.GroupResource(), Namespace: f.Object.Namespace, Name: f.Object.Name,
-			})
+			needs = append(needs, gce.NudgePermission(f.Object))
 		}
 		needs = append(needs, collect(distrusting(t), hook.Permission)...)
 		for _, w := range t.workloads {
@@ -152,7 +149,8 @@ func (s *session) program(ctx context.Context, f facts) (_ facts, err error) {
 			}
 			return done, nil
 		}
-		if o.mirroredBy != "" && !s.DryRun && wait.PollUntilContextCancel(mirrors, shortestPause, true, isMirrored) != nil {
+		isAwaited := o.mirroredBy != "" && !s.DryRun
+		if isAwaited && wait.PollUntilContextCancel(mirrors, shortestPause, true, isMirrored) != nil {
 			o.abandoned = true
 			o.add(Problem, OtherWriter, "%s has not renewed this copy in %s", o.mirroredBy, mirrorTimeout)
 			continue
@@ -244,7 +242,7 @@ func (s *session) confirm(ctx context.Context, f facts) (_ facts, err error) {
 		f.outcomes[i] = o
 	}
 	if len(s.Files) == 0 {
-		f.issuances, err = s.readIssuances(ctx, []store.Secret{f.outcomes[0].after})
+		f.issuances, err = s.readIssuances(ctx, f.source, f.outcomes[0].after)
 	}
 	return f, err
 }

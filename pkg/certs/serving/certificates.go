@@ -78,7 +78,8 @@ func lastValid(certificate *x509.Certificate, now time.Time) time.Time {
 // anyone can write an issuer's name into a certificate.
 func hasSameIssuer(other chain, leaf *x509.Certificate, trust bundle.Trust, now time.Time) bool {
 	old, organization := other[0], leaf.Issuer.Organization
-	issuers := filter(trust.Also, func(ca *x509.Certificate) bool { return !ca.Equal(leaf) && bundle.IssuedBy(chain{ca}, leaf) })
+	isIssuer := func(ca *x509.Certificate) bool { return !ca.Equal(leaf) && bundle.IssuedBy(chain{ca}, leaf) }
+	issuers := filter(trust.Also, isIssuer)
 	if bundle.IssuedBy(issuers, old) || len(issuers) == 0 && bytes.Equal(old.RawIssuer, leaf.RawIssuer) {
 		return true
 	}

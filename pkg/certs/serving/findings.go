@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 )
 
 // Finding is one thing that is wrong, unchecked or worth a warning.
@@ -110,13 +111,7 @@ func (all findings) texts(severity Severity) []string {
 	return collect(of, func(f Finding) string { return f.Text })
 }
 
-func abridged(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		names = append(slices.Clone(names[:shown]), fmt.Sprintf("and %d more", len(names)-shown))
-	}
-	return strings.Join(names, ", ")
-}
+func abridged(names []string) string { return strings.Join(words.Lines(names, 5), ", ") }
 
 func filter[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })

@@ -80,10 +80,8 @@ func compare(t target) target {
 	if leaf == nil {
 		return t
 	}
-	holdsOld := func(certificates chain) bool {
-		return !slices.ContainsFunc(certificates, leaf.Equal) &&
-			slices.ContainsFunc(certificates, func(c *x509.Certificate) bool { return c.Equal(old) || precedes(c, leaf) })
-	}
+	isOld := func(c *x509.Certificate) bool { return c.Equal(old) || precedes(c, leaf) }
+	holdsOld := func(all chain) bool { return slices.ContainsFunc(all, isOld) && !slices.ContainsFunc(all, leaf.Equal) }
 	others := maps.Clone(t.after.Others)
 	if len(t.after.Authorities) > 0 && !vouchesForItself(t.after) {
 		others[store.CAKey] = t.after.Authorities
@@ -128,7 +126,7 @@ func keyChange(old, renewed *x509.Certificate) string {
 
 // vouchesForItself reports whether the Secret's ca.crt verifies its chain.
 func vouchesForItself(s store.Secret) bool {
-	return slices.ContainsFunc(s.Chain, func(link *x509.Certificate) bool { return bundle.IssuedBy(s.Authorities, link) })
+	return slices.ContainsFunc(s.Chain, func(c *x509.Certificate) bool { return bundle.IssuedBy(s.Authorities, c) })
 }
 
 // needsBaseline reports whether a run must know what is served before it writes: to tell later
@@ -145,7 +143,7 @@ func guard(before facts) error {
 	var lost []string
 	for _, o := range before.outcomes {
 		// A Pod that could not be probed counts as a server if it has something to lose.
-		served := isServed(o, judgePods(before.plan, o), o.replaces() && isUsable(o.before))
+		served := isServed(o, judge(before.plan, o), o.replaces() && isUsable(o.before))
 		if faults := unusable(o.after); faults != "" && served && !before.AllowUnusable {
 			return problem.Refusef("clients would reject the certificate for Secret %s: %s", o.name(), faults).
 				Hintf("have it reissued, or pass --allow-unusable if your clients accept it")
@@ -158,8 +156,8 @@ func guard(before facts) error {
 		}
 		lost = append(lost, lostHosts(o.target, served)...)
 	}
-	if len(lost) > 0 && !before.AllowHostLoss {
-		return problem.Refusef("the new certificate does not cover %s, which the old one does", abridged(slices.Compact(lost))).
+	if lost = slices.Compact(lost); len(lost) > 0 && !before.AllowHostLoss {
+		return problem.Refusef("the new certificate does not cover %s, which the old one does", abridged(lost)).
 			Hintf("have it reissued with every host, or pass --allow-host-loss if clients no longer need them")
 	}
 	return cmp.Or(collect(before.targets, func(t target) error { return guardHooks(t, before.UpdateCABundles) })...)
@@ -177,8 +175,8 @@ func atGoogle(t target) (front, bool) {
 
 // isServed reports whether clients are presented the Secret's certificate.
 func isServed(o outcome, judged []judgment, ifInDoubt bool) bool {
-	return len(o.fronts)+len(o.hooks) > 0 ||
-		slices.ContainsFunc(judged, func(j judgment) bool { return len(j.Endpoints) > 0 || ifInDoubt && j.inDoubt })
+	serves := func(j judgment) bool { return j.Kind != KindPod || isSeenAtPod(j) || ifInDoubt && j.inDoubt }
+	return len(o.hooks) > 0 || slices.ContainsFunc(judged, serves)
 }
 
 func unusable(secret store.Secret) string {

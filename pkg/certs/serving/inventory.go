@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
@@ -28,6 +27,7 @@ import (
 
 // inventory is what the cluster holds that bears on a run.
 type inventory struct {
+	// now is by the API server's clock.
 	now time.Time
 	// secrets are the audited ones, or else the named one and then those that may be its copies.
 	secrets []store.Secret
@@ -76,7 +76,7 @@ func (s *session) observe(ctx context.Context, earlier chain) (inv inventory, er
 	if inv.now = s.now(); err != nil {
 		return inv, err
 	}
-	if inv.issuances, err = s.readIssuances(ctx, inv.secrets); err != nil {
+	if inv.issuances, err = s.readIssuances(ctx, inv.source, inv.secrets...); err != nil {
 		return inv, err
 	}
 	keys, namespaces := map[types.NamespacedName][]string{}, sets.New[string]()
@@ -87,7 +87,7 @@ func (s *session) observe(ctx context.Context, earlier chain) (inv inventory, er
 			keys[secret.Ref()] = secret.Keys()
 		}
 		if !s.isAudit() {
-			if inv.workloads[secret.Ref()], err = s.findWorkloads(ctx, secret); err != nil {
+			if inv.workloads[secret.Ref()], err = workload.Find(ctx, s.clients, secret); err != nil {
 				return inv, err
 			}
 		}
@@ -99,18 +99,14 @@ func (s *session) observe(ctx context.Context, earlier chain) (inv inventory, er
 	}
 	inv.hooks, unreadHooks, err = webhook.Find(ctx, s.clients)
 	for _, r := range slices.Concat(unread, unreadHooks) {
-		inv.addFor(Gap, Unlisted, "there may be more consumers among %s, which could not be listed everywhere", r.Resource)
+		inv.addFor(Gap, Unlisted, "there may be more consumers among %s, which could not all be listed", r.Resource)
 	}
-	if s.hasInput() || slices.ContainsFunc(inv.hooks, func(h *webhook.Hook) bool { return namespaces.Has(h.Namespace) }) {
+	isNear := func(h *webhook.Hook) bool { return namespaces.Has(h.Namespace) }
+	if s.hasInput() || slices.ContainsFunc(inv.hooks, isNear) {
 		inv.others = s.visible()
 	}
 	inv.atURL = s.askURLs(ctx, inv)
 	return inv, err
-}
-
-// findWorkloads looks only for the keys that a run renews. Restarting for another would bring nothing.
-func (s *session) findWorkloads(ctx context.Context, secret store.Secret) ([]workload.Workload, error) {
-	return workload.Find(ctx, s.clients, secret.Secret, []string{secret.CertKey, secret.KeyKey})
 }
 
 func (s *session) readNamed(ctx context.Context, inv *inventory) error {
@@ -171,15 +167,11 @@ func (s *session) readAll(ctx context.Context, inv *inventory) error {
 	if s.Selector != "" {
 		clear(named)
 	}
-	isValid := func(name string) bool { return name != "" && len(rest.IsValidPathSegmentName(name)) == 0 }
 	for name := range named {
-		secret := store.New(name)
-		if isValid(name.Namespace) && isValid(name.Name) {
-			if secret, err = store.Get(ctx, s.clients, name); err != nil {
-				return err
-			}
+		secret, err := store.Get(ctx, s.clients, name)
+		if inv.secrets = append(inv.secrets, secret); err != nil {
+			return err
 		}
-		inv.secrets = append(inv.secrets, secret)
 	}
 	slices.SortFunc(inv.secrets, store.Compare)
 	if inv.intermediates = intermediates(inv.secrets); len(inv.secrets) > 0 || namespace == "" {
@@ -208,31 +200,15 @@ func intermediates(secrets []store.Secret) (all chain) {
 
 // readIssuances returns what cert-manager does for each of the Secrets, and for Options.From.
 func (s *session) readIssuances(
-	ctx context.Context, secrets []store.Secret,
+	ctx context.Context, source store.Secret, secrets ...store.Secret,
 ) (map[types.NamespacedName]store.Issuance, error) {
-	if s.From.Name != "" {
-		source, err := store.Get(ctx, s.clients, s.From)
-		if err != nil {
-			return nil, err
-		}
-		secrets = append(slices.Clip(secrets), source)
+	found, err := store.Issuances(ctx, s.clients, s.catalog, s.scope(), s.now(), secrets...)
+	if err != nil || s.From.Name == "" {
+		return found, err
 	}
-	found, listed := map[types.NamespacedName]store.Issuance{}, map[string]store.Issuances{}
-	for _, secret := range secrets {
-		namespace := secret.Namespace
-		if s.scope() == "" {
-			namespace = ""
-		}
-		if _, ok := listed[namespace]; !ok {
-			all, err := store.ListIssuances(ctx, s.clients, s.catalog, namespace, s.now())
-			if err != nil {
-				return nil, err
-			}
-			listed[namespace] = all
-		}
-		found[secret.Ref()] = listed[namespace].Of(secret)
-	}
-	return found, nil
+	near, err := store.Issuances(ctx, s.clients, s.catalog, s.From.Namespace, s.now(), source)
+	found[s.From] = near[s.From]
+	return found, err
 }
 
 // askURLs dials only those hooks that something ties to one of the Secrets.
@@ -266,10 +242,10 @@ func (s *session) awaitIssuance(ctx context.Context, was chain) (chain, error) {
 		was = first.Chain
 	}
 	for waited := false; ; waited = true {
-		all, err := store.ListIssuances(ctx, s.clients, s.catalog, name.Namespace, s.now())
+		all, err := store.Issuances(ctx, s.clients, s.catalog, name.Namespace, s.now(), first)
 		// It is read second, as cert-manager writes it before it says that it is done.
 		now, readErr := store.Get(ctx, s.clients, name)
-		switch issuance, err := all.Of(first), cmp.Or(err, readErr); {
+		switch issuance, err := all[name], cmp.Or(err, readErr); {
 		case err != nil && (!waited || s.timeLeft() <= 0):
 			return nil, err
 		case err != nil:
@@ -278,8 +254,8 @@ func (s *session) awaitIssuance(ctx context.Context, was chain) (chain, error) {
 			return nil, nil
 		case !isIssuing(issuance, was, now):
 			return was, nil
-		case !s.await("cert-manager to issue Certificate " + name.Namespace + "/" + issuance.Certificate + why(issuance)):
-			return nil, problem.Refusef("cert-manager is still issuing the certificate for Secret %s%s", name, why(issuance)).
+		case !s.await("cert-manager to issue Certificate " + issuance.Certificate + why(issuance)):
+			return nil, problem.Refusef("cert-manager is still issuing Secret %s%s", name, why(issuance)).
 				With(renewalStatus(name, issuance)).Hintf("run the same command again to go on waiting")
 		}
 		if retry.Sleep(ctx, time.Second) != nil {

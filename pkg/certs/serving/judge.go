@@ -246,7 +246,7 @@ func judgePort(p plan, t target, pod workload.Server, sightings []sighting) (tel
 	for _, s := range sightings {
 		leaf := leafOf(s.Chain)
 		isSiblings := slices.ContainsFunc(judgeEndpoint(p, t, s).HeldBy, func(holder string) bool {
-			return slices.Contains(pod.Secrets, strings.TrimPrefix(holder, pod.Pod.Namespace+"/"))
+			return pod.Secrets.Has(strings.TrimPrefix(holder, pod.Pod.Namespace+"/"))
 		})
 		switch {
 		case isOwn(t, leaf):
@@ -254,7 +254,8 @@ func judgePort(p plan, t target, pod workload.Server, sightings []sighting) (tel
 		case isSiblings:
 			telling, role = s, servesSibling
 		// The old one may have had no SAN, which is why it was renewed.
-		case leaf != nil && (sharesHost(leaf, ours) || len(allNames(leaf)) == 0 && bytes.Equal(leaf.RawSubject, ours.RawSubject)):
+		case sharesHost(leaf, ours),
+			leaf != nil && len(allNames(leaf)) == 0 && bytes.Equal(leaf.RawSubject, ours.RawSubject):
 			return s, servesIt
 		case leaf != nil && role != servesSibling:
 			telling, role = s, servesUnrelated
@@ -274,9 +275,8 @@ func judgePods(p plan, o outcome) []judgment {
 }
 
 func judgePod(p plan, o outcome, pod workload.Server) judgment {
-	j := judgment{pod: pod, Consumer: Consumer{
-		Kind: KindPod, Namespace: pod.Pod.Namespace, Name: pod.Pod.Name, Host: serverNames(o.target)[0], Endpoints: []Endpoint{},
-	}}
+	j := judgment{pod: pod, Consumer: Consumer{Kind: KindPod, Namespace: pod.Pod.Namespace, Name: pod.Pod.Name}}
+	j.Host, j.Endpoints = serverNames(o.target)[0], []Endpoint{}
 	var unexplained findings
 	for i, sightings := range o.pods[pod.UID].ports {
 		s, role := judgePort(p, o.target, pod, sightings)
@@ -305,19 +305,18 @@ func judgePod(p plan, o outcome, pod workload.Server) judgment {
 			unexplained.addFor(Gap, NotUnderstood, "%s hangs up: it does not start with TLS, "+
 				"or it cannot serve Secret %s", port, o.name())
 		case role == servesUnrelated:
-			unexplained.addFor(Gap, NotUnderstood, "Pod %s takes Secret %s, but %s serves the unrelated certificate %s: "+
-				"it is only a client, or it could not load the Secret", pod.Pod, o.name(), port, bundle.Label(s.Chain[0]))
+			unexplained.addFor(Gap, NotUnderstood, "Pod %s takes Secret %s, but %s serves the unrelated "+
+				"certificate %s: it is only a client, or it could not load the Secret",
+				pod.Pod, o.name(), port, bundle.Label(s.Chain[0]))
 		}
 	}
 	if j.State = worst(j.Endpoints); len(j.Endpoints) == 0 {
 		j.findings = append(j.findings, unexplained...)
 	}
-	if w, isKnown := findWorkload(o.target, pod.Workload); j.State == Stale && slices.Contains(o.rolled, pod.Workload) {
+	if w, _ := findWorkload(o.target, pod.Workload); j.State == Stale && slices.Contains(o.rolled, pod.Workload) {
 		j.Obstacle = w.String() + " was restarted already: see where its server gets the certificate from"
-	} else if j.State == Stale && isKnown {
-		j.Obstacle = w.Obstacle
 	} else if j.State == Stale {
-		j.Obstacle = pod.Obstacle
+		j.Obstacle = cmp.Or(w.Obstacle, pod.Workload.Unrollable())
 	}
 	return j
 }
@@ -339,5 +338,6 @@ func isSeenAtPod(j judgment) bool { return j.Kind == KindPod && len(j.Endpoints)
 // isAwaited reports whether the workload was rolled for this certificate, perhaps by an earlier
 // run, and this run waits for that.
 func isAwaited(p plan, o outcome, w workload.Workload) bool {
-	return p.waits() && p.restarts() && w.Obstacle == "" && (w.RolledFor == o.identity() || slices.Contains(o.rolled, w.Ref))
+	return p.waits() && p.restarts() && w.Obstacle == "" &&
+		(w.RolledFor == o.identity() || slices.Contains(o.rolled, w.Ref))
 }

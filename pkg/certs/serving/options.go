@@ -9,6 +9,7 @@ package serving
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"slices"
@@ -151,11 +152,14 @@ func readInput(o Options) (in input, err error) {
 			return in, err
 		}
 	}
-	in.recipients, err = agefile.ParseRecipients("--backup-recipient", o.BackupRecipients)
-	if err != nil {
-		return in, err
+	if o.Roots.Name != "" || o.Roots.Data != nil {
+		var roots bundle.Contents
+		err := add(&roots, o.Roots, nil)
+		if in.roots = roots.Certificates; err != nil || len(in.roots) == 0 {
+			return in, cmp.Or[error](err, problem.Failf("%s holds no certificate", o.Roots.Name))
+		}
 	}
-	in.roots, err = readRoots(o.Roots)
+	in.recipients, err = agefile.ParseRecipients("--backup-recipient", o.BackupRecipients)
 	return in, err
 }
 
@@ -178,20 +182,6 @@ func (in *input) take(secret store.Secret, name string, passphrase []byte) error
 		return err
 	}
 	return add(&in.Contents, File{Name: secret.KeyKey + " of " + name, Data: secret.Data[secret.KeyKey]}, passphrase)
-}
-
-func readRoots(file File) ([]*x509.Certificate, error) {
-	if file.Name == "" && file.Data == nil {
-		return nil, nil
-	}
-	var roots bundle.Contents
-	if err := add(&roots, file, nil); err != nil {
-		return nil, err
-	}
-	if len(roots.Certificates) == 0 {
-		return nil, problem.Failf("%s holds no certificate", file.Name)
-	}
-	return roots.Certificates, nil
 }
 
 func add(contents *bundle.Contents, file File, passphrase []byte) error {

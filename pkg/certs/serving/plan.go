@@ -25,13 +25,9 @@ import (
 // plan is what a run is to write and to probe. It is a function of the options and the inventory.
 type plan struct {
 	Options
-	// now is by the API server's clock.
-	now time.Time
+	inventory
 	// targets start with the named Secret, if there is one.
-	targets   []target
-	others    []store.Secret
-	issuances map[types.NamespacedName]store.Issuance
-	findings
+	targets []target
 }
 
 // target is a Secret whose certificate should be served, with all that may serve it.
@@ -82,29 +78,30 @@ func (t target) isBehind(f front) bool {
 }
 
 func newPlan(o Options, in input, inv inventory) (p plan, err error) {
-	p = plan{Options: o, now: inv.now, others: inv.others, issuances: inv.issuances, findings: inv.findings}
+	p = plan{Options: o, inventory: inv}
 	switch {
 	case o.isAudit():
 		for _, secret := range inv.secrets {
-			p.targets = append(p.targets, inspect(p, secret, bundle.Trust{Also: in.roots, Elsewhere: inv.intermediates}))
+			p.targets = append(p.targets, inspect(p, secret, bundle.Trust{Also: in.roots, Elsewhere: p.intermediates}))
 		}
 	case !inv.secrets[0].Exists() && !o.hasInput():
 		err = notFound(o.Secret)
 	case o.hasInput():
-		p, err = planGiven(p, in, inv)
+		p, err = planGiven(p, in)
 	default:
-		p, err = planStored(p, in, inv)
+		p, err = planStored(p, in)
 	}
 	if err != nil {
 		return p, err
 	}
 	for i, t := range p.targets {
-		p.targets[i] = attach(p, t, inv)
+		p.targets[i] = attach(p, t)
 	}
 	// Copies have the same certificate, and would only repeat the handshakes.
 	hasFronts := slices.ContainsFunc(p.targets, func(t target) bool { return len(t.fronts) > 0 })
 	for i, t := range p.targets {
-		if len(o.Addresses) > 0 && len(t.fronts) == 0 && isPresentable(t.after) && (o.isAudit() || i == 0 && !hasFronts) {
+		isAsked := len(t.fronts) == 0 && (o.isAudit() || i == 0 && !hasFronts)
+		if len(o.Addresses) > 0 && isAsked && isPresentable(t.after) {
 			b := consumer.Binding{Kind: KindAddress, Secret: t.name(), HasOtherSecrets: true}
 			b.Object.Name = strings.Join(o.Addresses, ",")
 			t.fronts = []front{{Binding: b, hosts: b.Hosts(dnsNames(t.after.Leaf()))}}
@@ -130,14 +127,15 @@ func replaced(p plan) []store.Secret {
 }
 
 // planStored is for a run without input, which gets served what the Secret holds.
-func planStored(p plan, in input, inv inventory) (plan, error) {
-	named := inv.secrets[0]
-	t := inspect(p, named, bundle.Trust{Only: in.roots, Elsewhere: inv.intermediates})
-	if t.previous = inv.earlier; !p.check && named.PublicOnly && named.Leaf() != nil {
+func planStored(p plan, in input) (plan, error) {
+	named := p.secrets[0]
+	t := inspect(p, named, bundle.Trust{Only: in.roots, Elsewhere: p.intermediates})
+	if t.previous = p.earlier; !p.check && named.PublicOnly && named.Leaf() != nil {
 		t.add(Problem, Unloadable, "it has no %s", named.KeyKey)
 	}
-	if p.targets = []target{t}; !p.check && t.has(Problem) {
-		return p, problem.Refusef("Secret %s is not fit to be served: %s", p.Secret, strings.Join(t.texts(Problem), "; ")).
+	p.targets = []target{t}
+	if faults := strings.Join(t.texts(Problem), "; "); !p.check && faults != "" {
+		return p, problem.Refusef("Secret %s is not fit to be served: %s", p.Secret, faults).
 			Hintf("store a sound certificate with --cert and --key, or see what is served now with --check")
 	}
 	if !p.UpdateCopies {
@@ -150,15 +148,15 @@ func planStored(p plan, in input, inv inventory) (plan, error) {
 	if err != nil {
 		return p, err
 	}
-	return planCopies(p, in, inv.secrets[1:], b)
+	return planCopies(p, in, b)
 }
 
-func planGiven(p plan, in input, inv inventory) (plan, error) {
-	named := inv.secrets[0]
+func planGiven(p plan, in input) (plan, error) {
+	named := p.secrets[0]
 	if p.From.Name != "" {
-		if !inv.source.Exists() {
+		if !p.source.Exists() {
 			return p, notFound(p.From)
-		} else if err := in.take(inv.source, "Secret "+p.From.String(), p.Passphrase); err != nil {
+		} else if err := in.take(p.source, "Secret "+p.From.String(), p.Passphrase); err != nil {
 			return p, err
 		}
 	}
@@ -168,7 +166,7 @@ func planGiven(p plan, in input, inv inventory) (plan, error) {
 	if in.restores != nil && named.Exists() && !slices.Contains(in.restores, p.Secret) {
 		return p, problem.Refusef(
 			"the backup does not hold Secret %s, so a rollback would replace a key that is saved nowhere", p.Secret).
-			Hintf("name a Secret that it holds, such as %s; --update-copies then restores the others in it", in.restores[0])
+			Hintf("name a Secret that it holds, such as %s; --update-copies then restores the others", in.restores[0])
 	}
 	b, err := in.assemble(named, p.now)
 	if err != nil {
@@ -185,7 +183,7 @@ func planGiven(p plan, in input, inv inventory) (plan, error) {
 	if p.targets = []target{t}; err != nil {
 		return p, err
 	} else if p.UpdateCopies {
-		return planCopies(p, in, inv.secrets[1:], b)
+		return planCopies(p, in, b)
 	}
 	for _, other := range p.others {
 		if other.Ref() != p.Secret && isCopy(other, old) && !renewed.Equal(old) {
@@ -220,7 +218,7 @@ func replace(p plan, secret store.Secret, b bundle.Bundle) (t target, err error)
 			"update it there too", name, secret.Deployer())
 	}
 	if len(secret.Data["tls.ocsp-staple"]) > 0 {
-		t.addFor(Warning, OldCopy, "tls.ocsp-staple in Secret %s is for the old certificate; replace or remove it", name)
+		t.addFor(Warning, OldCopy, "tls.ocsp-staple in Secret %s is for the old certificate; renew or remove it", name)
 	}
 	t.previous = secret.Chain
 	t.after, err = secret.With(b)
@@ -263,17 +261,17 @@ func isCopy(secret store.Secret, leaf *x509.Certificate) bool {
 }
 
 // planCopies adds the candidates that get the certificate too, and warns of those that come close.
-func planCopies(p plan, in input, candidates []store.Secret, b bundle.Bundle) (plan, error) {
+func planCopies(p plan, in input, b bundle.Bundle) (plan, error) {
 	named, leaf := p.targets[0], b.Chain[0]
 	trust := bundle.Trust{Also: slices.Concat(in.roots, in.Certificates, authorities(named.before))}
 	const skipped = "Secret %s may be a copy, and was not renewed"
 	var near findings
-	for _, secret := range candidates {
+	for _, secret := range p.secrets[1:] {
 		switch name, kin := secret.Ref(), kinshipOf(secret, named, leaf, trust, p.now); {
 		case kin == unrelated:
 		case in.restores != nil && !slices.Contains(in.restores, name):
 			if kin == exactCopy && !isCopy(secret, leaf) {
-				p.addFor(Warning, OldCopy, "Secret %s is not in the backup, and keeps the certificate that is rolled back", name)
+				p.addFor(Warning, OldCopy, "Secret %s is not in the backup, and keeps its certificate", name)
 			}
 		case kin == nearCopy:
 			near.addFor(Gap, OldCopy, skipped, name)
@@ -281,8 +279,8 @@ func planCopies(p plan, in input, candidates []store.Secret, b bundle.Bundle) (p
 				"another type of key, and is left alone; if it is a copy, renew it with --from", name)
 		case kin == olderCopy && !leaf.Equal(named.before.Leaf()):
 			p.addFor(Gap, OldCopy, skipped, name)
-			p.addFor(Warning, OldCopy, "Secret %s has a still older certificate for the same names, and is left alone; "+
-				"the same command, run again, offers to renew it", name)
+			p.addFor(Warning, OldCopy, "Secret %s has a still older certificate for the same names, "+
+				"and is left alone; the same command, run again, offers to renew it", name)
 		default:
 			t, err := replace(p, secret, b)
 			if t.isOlderCopy = kin == olderCopy; err == nil {
@@ -307,21 +305,22 @@ func planCopies(p plan, in input, candidates []store.Secret, b bundle.Bundle) (p
 }
 
 // attach gives the target its consumers, and warns of what may keep one from serving it.
-func attach(p plan, t target, inv inventory) target {
+func attach(p plan, t target) target {
 	names := dnsNames(t.after.Leaf())
-	for _, b := range inv.bindings {
+	for _, b := range p.bindings {
 		switch {
 		case !b.MayName(t.name()):
 			continue
 		case b.Unclear != "":
-			t.addFor(Gap, NotUnderstood, "Secret %s may be served by %s, which was not probed: %s", t.name(), b, b.Unclear)
+			t.addFor(Gap, NotUnderstood, "Secret %s may be served by %s, which was not probed: %s",
+				t.name(), b, b.Unclear)
 			continue
 		case b.Void != "":
 			t.add(Warning, Misconfigured, "%s names Secret %s but does not serve it: %s", b, t.name(), b.Void)
 			continue
 		case b.Kind == consumer.IstioKind && t.after.HasIstioKeys:
-			t.add(Warning, Misconfigured, "%s: Istio serves the keys cert and key of Secret %s, not tls.crt and tls.key; "+
-				"remove those two", b, t.name())
+			t.add(Warning, Misconfigured, "%s: Istio serves the keys cert and key of Secret %s, "+
+				"not tls.crt and tls.key; remove those two", b, t.name())
 		case b.Kind != consumer.IstioKind && t.after.CertKey != corev1.TLSCertKey:
 			t.add(Problem, Unloadable, "%s reads tls.crt and tls.key, but the Secret has only cert and key", b)
 		case gce.Manages(b.Ingress):
@@ -332,15 +331,15 @@ func attach(p plan, t target, inv inventory) target {
 		}
 		t.fronts = append(t.fronts, front{Binding: b, hosts: b.Hosts(names)})
 	}
-	if t.workloads = inv.workloads[t.name()]; isPresentable(t.after) {
-		t.servers = inv.servers[t.name()]
+	if t.workloads = p.workloads[t.name()]; isPresentable(t.after) {
+		t.servers = p.servers[t.name()]
 	}
 	for _, w := range t.workloads {
 		if action, _ := actionFor(p.Options, t, w, false); p.Restart && action == NeedsRestart && w.Obstacle == "" {
 			t.restart = append(t.restart, w.Ref)
 		}
 	}
-	return attachHooks(p, t, inv)
+	return attachHooks(p, t)
 }
 
 // actionFor is what becomes of a workload that has not been rolled.
@@ -349,7 +348,8 @@ func actionFor(o Options, t target, w workload.Workload, isStale bool) (Action, 
 	case (isStale || w.Frozen()) && w.Obstacle != "":
 		return NeedsRestart, w.Obstacle
 	case isStale:
-		return NeedsRestart, "its Pods serve an old certificate" + unless(o.RestartStale, "; --restart-stale rolls them")
+		return NeedsRestart, "its Pods serve an old certificate" +
+			unless(o.RestartStale, "; --restart-stale rolls them")
 	case slices.Equal(w.Uses, []workload.Use{workload.API}):
 		return NoAction, "it reads the Secret through the API, and should reload by itself"
 	case !w.Frozen():
@@ -359,7 +359,8 @@ func actionFor(o Options, t target, w workload.Workload, isStale bool) (Action, 
 	case w.RolledFor == t.identity() && !t.replaces():
 		return NoAction, "already restarted for this certificate"
 	}
-	return NeedsRestart, "its Pods keep the certificate that they started with" + unless(o.Restart, "; --restart rolls them")
+	return NeedsRestart, "its Pods keep the certificate that they started with" +
+		unless(o.Restart, "; --restart rolls them")
 }
 
 // unless keeps advice from naming a flag that was given.
@@ -380,7 +381,8 @@ func judgeHosts(t target, allowLoss bool) target {
 	isUncovered := func(host string) bool { return !t.covers(host) }
 	for _, h := range t.hooks {
 		if !h.Insecure && !t.covers(h.Host) {
-			t.add(Problem, HostNotCovered, "the API server calls %s at %s, which the certificate does not cover", h, h.Host)
+			t.add(Problem, HostNotCovered, "the API server calls %s at %s, which the certificate does not cover",
+				h, h.Host)
 		}
 	}
 	t.fronts = collect(t.fronts, func(f front) front {

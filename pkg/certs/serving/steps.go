@@ -74,7 +74,8 @@ func nextStep(p plan, o outcome, clock waitClock) step {
 		clock.elapsed > kubeletDelay || clock.elapsed > clock.left
 	for _, w := range o.workloads {
 		isRolling := isAwaited(p, o, w) && w.Rollout != workload.Complete
-		isDue := p.RestartStale && w.Obstacle == "" && !isRolling && !slices.Contains(o.rolled, w.Ref) && servesStale(judged, w)
+		mayRoll := p.RestartStale && w.Obstacle == "" && !isRolling && !slices.Contains(o.rolled, w.Ref)
+		isDue := mayRoll && servesStale(judged, w)
 		if isDue && (w.Frozen() && !w.Reloader || hadTime) {
 			next.restart = append(next.restart, w.Ref)
 		}
@@ -102,7 +103,8 @@ func isHopeless(p plan, o outcome, j judgment) bool {
 
 // servesStale goes by the workload's Pods, and by its address if none of those could be probed.
 func servesStale(judged []judgment, w workload.Workload) bool {
-	if own := podsOf(judged, w.Ref); slices.ContainsFunc(own, func(j judgment) bool { return isSeenAtPod(j) || !j.inDoubt }) {
+	own := podsOf(judged, w.Ref)
+	if slices.ContainsFunc(own, func(j judgment) bool { return isSeenAtPod(j) || !j.inDoubt }) {
 		return slices.ContainsFunc(own, isStale)
 	}
 	return slices.ContainsFunc(judged, func(j judgment) bool {
@@ -180,13 +182,14 @@ func whyNotRestorable(p plan, o outcome) string {
 }
 
 func mustRollBack(f facts) bool {
-	return slices.ContainsFunc(f.outcomes, func(o outcome) bool { return o.broken != "" && whyNotRestorable(f.plan, o) == "" })
+	isDue := func(o outcome) bool { return o.broken != "" && whyNotRestorable(f.plan, o) == "" }
+	return slices.ContainsFunc(f.outcomes, isDue)
 }
 
 // reversed plans to put back every certificate that the run replaced, as far as it is still
 // valid and stored, which has each Secret as it is now, still holds ours.
 func reversed(failed facts, stored []store.Secret) facts {
-	f := facts{plan: failed.plan, backup: failed.backup}
+	f := facts{plan: failed.plan, backup: failed.backup, outcomes: make([]outcome, len(stored))}
 	for i, o := range failed.outcomes {
 		// An earlier attempt may have put this one back already.
 		isOurs := store.SameChain(stored[i].Chain, o.after.Chain) || store.SameChain(stored[i].Chain, o.before.Chain)
@@ -194,7 +197,7 @@ func reversed(failed facts, stored []store.Secret) facts {
 		if !o.replaces() || o.abandoned || whyNotRestorable(f.plan, o) != "" {
 			o.findings = slices.Concat(o.findings, brokenFindings(f.plan, o))
 			o.before, o.hooks, o.restart, o.broken = o.after, nil, nil, ""
-			f.outcomes = append(f.outcomes, o)
+			f.outcomes[i] = o
 			continue
 		}
 		t := target{
@@ -210,7 +213,7 @@ func reversed(failed facts, stored []store.Secret) facts {
 			t.add(Warning, BrokeEndpoint, "the previous certificate is put back, as %s", o.broken)
 			t.add(Problem, BrokeEndpoint, "%s; the previous certificate was put back", o.broken).Advice = likelyCause(o)
 		}
-		f.outcomes = append(f.outcomes, outcome{target: t, rolledBack: true, answering: o.answering, serving: o.serving})
+		f.outcomes[i] = outcome{target: t, rolledBack: true, answering: o.answering, serving: o.serving}
 	}
 	return f
 }

@@ -17,7 +17,7 @@ import (
 
 func verdict(f facts) Report {
 	report, all := Report{DryRun: f.DryRun, Secrets: []Secret{}, Backup: f.backup}, slices.Clone(f.findings)
-	judged, wasShown := withoutStrangers(f, collect(f.outcomes, func(o outcome) []judgment { return judge(f.plan, o) })), false
+	judged, wasShown := judgeAll(f), false
 	for i, o := range f.outcomes {
 		found := findingsOf(f, o, judged[i])
 		secret := describeSecret(f.plan, o, judged[i])
@@ -25,16 +25,17 @@ func verdict(f facts) Report {
 		for _, j := range judged[i] {
 			wasShown = wasShown || j.State != Unchecked
 			for k, e := range j.Endpoints {
-				if e.State.Fails() {
-					advice := advise(f.plan, o, j, k)
-					// What is wrong with the Secret comes first, and may well be the cause.
-					if len(secret.Problems) > 0 {
-						advice = problem.Advice{}
-					} else if advice.IsZero() && !f.check {
-						advice.Text = "the Secret is stored; run the same command again to go on waiting"
-					}
-					found = append(found, Finding{Severity: Problem, Cause: NotServed, Text: explain(j, k), Advice: advice})
+				if !e.State.Fails() {
+					continue
 				}
+				finding := Finding{Severity: Problem, Cause: NotServed, Text: explain(j, k)}
+				// What is wrong with the Secret comes first, and may well be the cause.
+				if len(secret.Problems) == 0 {
+					if finding.Advice = advise(f.plan, o, j, k); finding.Advice.IsZero() && !f.check {
+						finding.Advice.Text = "the Secret is stored; run the same command again to go on waiting"
+					}
+				}
+				found = append(found, finding)
 			}
 		}
 		for _, finding := range found {
@@ -44,7 +45,7 @@ func verdict(f facts) Report {
 		report.Secrets = append(report.Secrets, secret)
 	}
 	if !wasShown {
-		all = slices.Insert(all, 0, Finding{Severity: Gap, Cause: Unprobed, Text: "no handshake showed the certificate"})
+		all = append(findings{{Severity: Gap, Cause: Unprobed, Text: "no handshake showed the certificate"}}, all...)
 	}
 	all = all.merged()
 	report.Findings, report.Warnings, report.Unverified = all, all.texts(Warning), all.texts(Gap)
@@ -52,9 +53,10 @@ func verdict(f facts) Report {
 	return report
 }
 
-// withoutStrangers is for an audit with --address. That server is no consumer of a Secret whose
-// names it knows nothing of, such as a client's; but it must serve one of the Secrets.
-func withoutStrangers(f facts, judged [][]judgment) [][]judgment {
+// judgeAll minds an audit with --address. That server is no consumer of a Secret whose names
+// it knows nothing of, such as a client's; but it must serve one of the Secrets.
+func judgeAll(f facts) [][]judgment {
+	judged := collect(f.outcomes, func(o outcome) []judgment { return judge(f.plan, o) })
 	kept := slices.Clone(judged)
 	for i, o := range f.outcomes {
 		isShown := func(e Endpoint) bool {
@@ -113,17 +115,18 @@ func useFindings(p plan, o outcome, judged []judgment) (found findings) {
 	if o.after.Leaf() == nil {
 		return nil
 	}
-	served := len(o.hooks) > 0 || slices.ContainsFunc(judged, func(j judgment) bool { return j.Kind != KindPod || isSeenAtPod(j) })
+	served := isServed(o, judged, false)
 	switch faults := unusable(o.after); {
 	case o.after.PublicOnly && served:
 		found.add(Problem, Unloadable, "it has no %s", o.after.KeyKey)
 	case faults != "" && served && !p.AllowUnusable:
 		found.add(Problem, Unusable, "clients reject the certificate: %s", faults)
 	case faults != "" && (served || o.replaces() || !o.after.PublicOnly && !o.after.Leaf().IsCA):
-		found.addFor(Warning, Unusable, "most clients reject a server with the certificate in Secret %s: %s", o.name(), faults)
+		found.addFor(Warning, Unusable, "most clients reject a server with the certificate in Secret %s: %s",
+			o.name(), faults)
 	}
-	if failing := texts(distrusting(o.target)); p.check && len(failing) > 0 {
-		found.add(Problem, Untrusted, "the caBundle of %s does not trust the certificate", abridged(slices.Compact(failing))).
+	if failing := slices.Compact(texts(distrusting(o.target))); p.check && len(failing) > 0 {
+		found.add(Problem, Untrusted, "the caBundle of %s does not trust the certificate", abridged(failing)).
 			Advice = problem.Advise("to add its root", syncCert(o.name(), "--update-ca-bundles"))
 	}
 	if _, ok := atGoogle(o.target); ok {
@@ -138,7 +141,8 @@ func useFindings(p plan, o outcome, judged []judgment) (found findings) {
 			return slices.ContainsFunc(o.hosts[frontHost{i, host}], getsIt)
 		})
 		if len(uncovered) > 0 {
-			found.add(Problem, HostNotCovered, "%s serves it as the default for %s, which it does not cover", f, abridged(uncovered))
+			found.add(Problem, HostNotCovered, "%s serves it as the default for %s, which it does not cover",
+				f, abridged(uncovered))
 		}
 	}
 	return found
@@ -154,11 +158,11 @@ func renewalFindings(p plan, o outcome) (found findings) {
 	}
 	switch issuance := p.issuances[name]; issuance.Phase {
 	case store.Unknown:
-		found.addFor(Gap, Unlisted, "cert-manager may be renewing Secret %s, but its Certificates cannot be listed", name)
+		found.addFor(Gap, Unlisted, "cert-manager may be renewing Secret %s, but Certificates cannot be listed", name)
 	case store.Issuing:
-		found.addFor(Gap, RenewalPending, "cert-manager is issuing a new certificate for Secret %s%s", name, why(issuance))
+		found.addFor(Gap, RenewalPending, "cert-manager is issuing a certificate for Secret %s%s", name, why(issuance))
 	case store.Stuck:
-		found.add(Problem, RenewalFailed, "cert-manager has been renewing %s for more than an hour%s", what, why(issuance)).
+		found.add(Problem, RenewalFailed, "cert-manager has been renewing %s for over an hour%s", what, why(issuance)).
 			Advice = renewalStatus(name, issuance)
 	case store.Failed:
 		found.add(Problem, RenewalFailed, "cert-manager could not renew %s%s", what, why(issuance)).
@@ -211,7 +215,7 @@ func advise(p plan, o outcome, j judgment, i int) problem.Advice {
 	case j.Kind == KindPod:
 		return problem.Advise("see what its server says", problem.Kubectl("logs", "-n", j.Namespace, j.Name))
 	case e.Fault == probe.NotTLS:
-		return problem.Sayf("check the port: only TLS from the first byte, and PostgreSQL's request for it, can be probed")
+		return problem.Sayf("check the port: only PostgreSQL and servers that start with TLS can be probed")
 	case isRefusal(e.Fault):
 		return problem.Sayf("%s can be reached; its server's log may say why it completes no handshake", e.Address)
 	case e.Fault != "" && len(p.Addresses) == 0:

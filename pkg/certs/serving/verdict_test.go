@@ -203,8 +203,10 @@ func TestVerdictOfAnEndpoint(t *testing.T) {
 				t.Errorf("a flag that was given is advised: %s", text)
 			}
 		}
-		if last.Severity != c.severity || last.Cause != c.cause || !strings.Contains(last.Text+last.Advice.String(), c.says) ||
-			report.Verified != (c.severity == "") || report.OK() != (c.severity != Problem) ||
+		if last.Severity != c.severity || last.Cause != c.cause ||
+			!strings.Contains(last.Text+last.Advice.String(), c.says) ||
+			report.Verified != (c.severity == "") ||
+			report.OK() != (c.severity != Problem) ||
 			report.OK() != (report.Err() == nil) {
 			t.Errorf("want %s %s %q, got %+v", c.severity, c.cause, c.says, report.Findings)
 		}

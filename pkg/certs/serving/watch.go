@@ -56,28 +56,24 @@ type frontHost struct {
 	host  string
 }
 
-func countHosts(o outcome) (hosts int) {
-	for _, f := range o.fronts {
-		hosts += len(f.hosts)
-	}
-	return hosts + len(o.servers)
-}
-
-func countAllHosts(f facts) (hosts int) {
-	for _, o := range f.outcomes {
-		hosts += countHosts(o)
+func countHosts(outcomes ...outcome) (hosts int) {
+	for _, o := range outcomes {
+		hosts += len(o.servers)
+		for _, f := range o.fronts {
+			hosts += len(f.hosts)
+		}
 	}
 	return hosts
 }
 
 func auditStreak(f facts) int {
-	return min(max(auditHandshakes/max(countAllHosts(f), 1), fullStreak/2), fullStreak)
+	return min(max(auditHandshakes/max(countHosts(f.outcomes...), 1), fullStreak/2), fullStreak)
 }
 
 // look shakes hands with everything that is not proven yet, all at once, and adds what it saw.
 func (s *session) look(ctx context.Context, f facts, streak int) facts {
 	var mu sync.Mutex
-	done, total := 0, countAllHosts(f)
+	done, total := 0, countHosts(f.outcomes...)
 	advance := func(hosts int) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -88,8 +84,7 @@ func (s *session) look(ctx context.Context, f facts, streak int) facts {
 	advance(0)
 	f.outcomes = atOnce(f.outcomes, func(o outcome) outcome {
 		defer advance(countHosts(o))
-		hosts := s.askHosts(ctx, o, streak)
-		o.hosts, o.pods = hosts, s.askPods(ctx, f.plan, o)
+		o.hosts, o.pods = s.askHosts(ctx, o, streak), s.askPods(ctx, f.plan, o)
 		return o
 	})
 	if slices.ContainsFunc(f.outcomes, showsAnother) && ctx.Err() == nil {
@@ -228,7 +223,7 @@ func serverNames(t target) []string {
 
 // watch looks, round by round, until nothing is left to wait for or the time is up.
 func (s *session) watch(ctx context.Context, f facts) facts {
-	s.await(unless(countAllHosts(f) == 0, "handshakes to show the certificate"))
+	s.await(unless(countHosts(f.outcomes...) == 0, "handshakes to show the certificate"))
 	for began := time.Now(); ; {
 		f.outcomes = atOnce(f.outcomes, func(o outcome) outcome { return s.relist(ctx, o) })
 		if f = s.look(ctx, f, fullStreak); ctx.Err() != nil {
@@ -262,7 +257,7 @@ func (s *session) watch(ctx context.Context, f facts) facts {
 // failure of the API is no reason to stop: what was known stays.
 func (s *session) relist(ctx context.Context, o outcome) outcome {
 	if s.restarts() && len(o.workloads) > 0 {
-		if workloads, err := s.findWorkloads(ctx, o.after); err == nil {
+		if workloads, err := workload.Find(ctx, s.clients, o.after); err == nil {
 			o.workloads = workloads
 		}
 	}
@@ -285,7 +280,7 @@ func (s *session) reload(ctx context.Context, o outcome, isLast bool) outcome {
 			return !isLast && slices.ContainsFunc(o.hosts[frontHost{i, host}], isWrong)
 		})
 		if exists := true; lags && !s.check {
-			if f.Binding, exists, _ = s.finder.Reload(ctx, f.Binding); !exists {
+			if f.Binding, exists = s.finder.Reload(ctx, f.Binding); !exists {
 				o.add(Warning, Misconfigured, "%s no longer uses Secret %s", f, f.Secret)
 				f.hosts, f.relying, f.Ingress = nil, nil, nil
 			}
@@ -293,11 +288,9 @@ func (s *session) reload(ctx context.Context, o outcome, isLast bool) outcome {
 		if o.fronts[i] = f; !o.isBehind(f) || ctx.Err() != nil {
 			continue
 		}
-		events, earlier, err := gce.Warnings(ctx, s.clients, f.Ingress, s.started)
+		events, err := gce.Warnings(ctx, s.clients, f.Ingress, s.started, isLast)
 		if isLast && err != nil {
 			events = []string{"its Events may say why it is not programmed, but " + err.Error()}
-		} else if isLast {
-			events = append(events, earlier...)
 		}
 		for _, event := range events {
 			o.add(Warning, NotServed, "%s: %s", f, event)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/consumer"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/webhook"
@@ -21,9 +20,9 @@ type hook struct {
 
 // attachHooks finds the hooks whose servers have the Secret, which nothing records, and plans
 // the new root for those that need it.
-func attachHooks(p plan, t target, inv inventory) target {
-	for _, h := range inv.hooks {
-		isLinked, isDoubtful := linkOf(t, h, inv)
+func attachHooks(p plan, t target) target {
+	for _, h := range p.hooks {
+		isLinked, isDoubtful := linkOf(t, h, p.inventory)
 		if isDoubtful {
 			t.addFor(Gap, NotUnderstood, "no Secret has a certificate for the host and the caBundle of %s, "+
 				"so the API server's calls to it may fail", h)
@@ -40,8 +39,8 @@ func attachHooks(p plan, t target, inv inventory) target {
 		t.hooks = append(t.hooks, hook{h, distrusts})
 		// cert-manager would put the old bundle back from ca.crt, and so do charts that keep a
 		// self-signed certificate there.
-		isSource := h.InjectedFrom == t.name().String() || slices.ContainsFunc(t.before.Authorities, t.before.Leaf().Equal)
-		if distrusts && isSource && t.replaces() && t.root != nil && !slices.ContainsFunc(t.after.Authorities, t.root.Equal) {
+		isSource := h.InjectedFrom == t.name().String() || hasAuthority(t.before, t.before.Leaf())
+		if distrusts && isSource && t.replaces() && t.root != nil && !hasAuthority(t.after, t.root) {
 			t.after = t.after.Trusting(t.root)
 		}
 		// A wildcard may well be on a server that has nothing to do with this Secret.
@@ -67,7 +66,7 @@ func linkOf(t target, h *webhook.Hook, inv inventory) (isLinked, isDoubtful bool
 		isNear := h.Namespace == t.after.Namespace
 		return fits(t.before) || sharesRoot(t.before, h) ||
 			isNear && (len(t.servers) > 0 || !slices.ContainsFunc(inv.others, fits)), false
-	case !isBehindService(t, h.Host) || !isUsable(t.before) || len(h.Bundle) == 0 || slices.ContainsFunc(inv.others, fits):
+	case !isBehindService(t, h.Host), !isUsable(t.before), len(h.Bundle) == 0, slices.ContainsFunc(inv.others, fits):
 		return false, false
 	}
 	// A renewal has dropped the host: the Pods behind the hook take a server's certificate.
@@ -86,11 +85,12 @@ func wasTrusted(secret store.Secret, h *webhook.Hook, now time.Time) bool {
 	return len(h.Bundle) > 0 && h.Trusts(secret.Chain, lastValid(secret.Leaf(), now))
 }
 
+func hasAuthority(s store.Secret, ca *x509.Certificate) bool {
+	return slices.ContainsFunc(s.Authorities, ca.Equal)
+}
+
 func sharesRoot(secret store.Secret, h *webhook.Hook) bool {
-	return slices.ContainsFunc(secret.Authorities, func(ca *x509.Certificate) bool {
-		trusted, _ := material.ParseCertificates(h.Bundle) // A damaged bundle trusts nothing.
-		return slices.ContainsFunc(trusted, ca.Equal)
-	})
+	return slices.ContainsFunc(h.Roots, func(root *x509.Certificate) bool { return hasAuthority(secret, root) })
 }
 
 func distrusting(t target) []hook { return filter(t.hooks, func(h hook) bool { return h.distrusts }) }
@@ -104,7 +104,7 @@ func guardHooks(t target, update bool) error {
 	case len(failing) == 0:
 		return nil
 	case slices.ContainsFunc(failing, func(h hook) bool { return len(h.Bundle) == 0 }):
-		return refusal.Hintf("an empty caBundle stands for the system's roots; set it to the old and the new root first")
+		return refusal.Hintf("an empty caBundle stands for the system's roots; set it to the old and new roots first")
 	case !update:
 		return refusal.Hintf("pass --update-ca-bundles to add the new root first; the old one stays")
 	case t.root == nil:

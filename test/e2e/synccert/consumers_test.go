@@ -31,7 +31,10 @@ spec:
   - {name: tunnel, port: %[1]d, hostname: tunnel.test, tls: {mode: Passthrough, certificateRefs: [{name: web}]}}
   - {name: vault, port: %[1]d, hostname: vault.test, tls: {certificateRefs: [{group: example.test, kind: Cert, name: web}]}}
 `, port, s.host("admin"))
-	s.setStatus("gateways.gateway.networking.k8s.io/edge", `{addresses: [{value: 127.0.0.1}, {type: NamedAddress, value: reserved}]}`)
+	s.setStatus(
+		"gateways.gateway.networking.k8s.io/edge",
+		`{addresses: [{value: 127.0.0.1}, {type: NamedAddress, value: reserved}]}`,
+	)
 	team.create(`
 apiVersion: gateway.networking.k8s.io/v1
 kind: ListenerSet
@@ -48,19 +51,37 @@ spec:
 		"Gateway edge api current", "ListenerSet team www current")
 
 	allow := func(namespaces string) {
-		s.kubectl("patch", "gateways.gateway.networking.k8s.io/edge", "--type=merge", "-p", "spec: {allowedListeners: {namespaces: "+namespaces+"}}")
+		s.kubectl(
+			"patch",
+			"gateways.gateway.networking.k8s.io/edge",
+			"--type=merge",
+			"-p",
+			"spec: {allowedListeners: {namespaces: "+namespaces+"}}",
+		)
 	}
 	allow("{from: Same}")
-	s.wantStates(s.run("web", "--check", "-o", "json").Exits(0, "does not allow it to attach"), "Gateway edge api current", "Gateway edge www current")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json").Exits(0, "does not allow it to attach"),
+		"Gateway edge api current",
+		"Gateway edge www current",
+	)
 	allow("{from: Selector, selector: {matchLabels: {kubernetes.io/metadata.name: " + team.namespace + "}}}")
-	s.wantStates(s.run("web", "--check", "-o", "json").Exits(0), "Gateway edge api current", "ListenerSet team www current")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json").Exits(0),
+		"Gateway edge api current",
+		"ListenerSet team www current",
+	)
 }
 
 func TestIstioReadsTheSecretBesideItsPods(t *testing.T) {
 	t.Parallel()
 	s, app := newSite(t), newSite(t)
 	l := issue(s.host("www"))
-	s.store("web", l, func(secret *corev1.Secret) { secret.Data["cert"], secret.Data["key"] = l.chainPEM(), l.KeyPEM() })
+	s.store(
+		"web",
+		l,
+		func(secret *corev1.Secret) { secret.Data["cert"], secret.Data["key"] = l.chainPEM(), l.KeyPEM() },
+	)
 	app.store("web", l)
 	s.create(`
 apiVersion: v1
@@ -85,7 +106,10 @@ spec:
   - {port: {name: http, number: 80}, hosts: ["*"]}
 `, s.namespace, s.host("www"))
 
-	s.wantStates(s.run("web", "--check", "-o", "json").Exits(0, "Istio serves the keys cert and key"), "Gateway.networking.istio.io mesh www current")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json").Exits(0, "Istio serves the keys cert and key"),
+		"Gateway.networking.istio.io mesh www current",
+	)
 	app.run("web", "--check").Exits(0, "Istio reads it from namespace "+s.namespace, "no endpoints")
 }
 
@@ -105,9 +129,20 @@ kind: Route
 metadata: {name: inline}
 spec: {host: %[1]s, tls: {termination: edge}}
 `, s.host("www"))
-	s.ingress(metav1.ObjectMeta{Name: "alb", Annotations: map[string]string{"alb.ingress.kubernetes.io/certificate-arn": "arn:aws:acm:x"}}, "web", s.host("www"))
+	s.ingress(
+		metav1.ObjectMeta{
+			Name:        "alb",
+			Annotations: map[string]string{"alb.ingress.kubernetes.io/certificate-arn": "arn:aws:acm:x"},
+		},
+		"web",
+		s.host("www"),
+	)
 	result := s.run("web", "--check", "-o", "json", "--address", s.serve(old.TLS(intermediate)).String())
-	s.wantStates(result.Exits(1, "does not read the Secret", "import the new one over arn:aws:acm:x"), "Ingress alb www stale", "Route shop www stale")
+	s.wantStates(
+		result.Exits(1, "does not read the Secret", "import the new one over arn:aws:acm:x"),
+		"Ingress alb www stale",
+		"Route shop www stale",
+	)
 }
 
 func (s site) workload(kind, metadata, spec, container, volumes string) {
@@ -138,10 +173,18 @@ func TestRestartRollsOnceForEachCertificate(t *testing.T) {
 	s.workload("Deployment", `name: reloaded, annotations: {reloader.stakater.com/auto: "true"}`, "", envFromWeb, "")
 	s.workload("DaemonSet", "name: manual", "updateStrategy: {type: OnDelete}", envFromWeb, "")
 	s.workload("Deployment", "name: unrelated", "", `envFrom: [{secretRef: {name: another}}]`, "")
-	s.create(`{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {containers: [{name: c, image: i, %s}]}}`, envFromWeb)
+	s.create(
+		`{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {containers: [{name: c, image: i, %s}]}}`,
+		envFromWeb,
+	)
 	wantRolls := func(n int) {
 		t.Helper()
-		got := s.kubectl("get", "deployments,statefulsets,daemonsets", "-o", "jsonpath={range .items[*]}{.metadata.name}={.metadata.generation} {end}")
+		got := s.kubectl(
+			"get",
+			"deployments,statefulsets,daemonsets",
+			"-o",
+			"jsonpath={range .items[*]}{.metadata.name}={.metadata.generation} {end}",
+		)
 		if want := fmt.Sprintf("env=%d reloaded=1 unrelated=1 subpath=%[1]d manual=1 volume=1 ", n+1); got != want {
 			t.Fatalf("generations are %q, want %q", got, want)
 		}
@@ -163,11 +206,21 @@ func TestRestartRollsOnceForEachCertificate(t *testing.T) {
 	for _, w := range harness.JSON[report](s.run("web", "--restart", "--wait-timeout=1s", "-o", "json").Exits(1, "the rollout of Deployment")).Secrets[0].Workloads {
 		actions[w.Name] = w.Action
 	}
-	want := map[string]string{"env": "restarted", "subpath": "restarted", "volume": "none", "reloaded": "none", "manual": "needs-restart", "bare": "needs-restart"}
+	want := map[string]string{
+		"env":      "restarted",
+		"subpath":  "restarted",
+		"volume":   "none",
+		"reloaded": "none",
+		"manual":   "needs-restart",
+		"bare":     "needs-restart",
+	}
 	if !maps.Equal(actions, want) {
 		t.Errorf("actions are %v, want %v", actions, want)
 	}
-	s.setStatus("deployment/env", "{observedGeneration: 2, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}")
+	s.setStatus(
+		"deployment/env",
+		"{observedGeneration: 2, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}",
+	)
 	s.setStatus("statefulset/subpath", "{observedGeneration: 2, replicas: 1, updatedReplicas: 1, readyReplicas: 1}")
 	s.run(s.renew(renewed, "--restart")...).Exits(0, "already restarted")
 	wantRolls(1)

@@ -19,9 +19,14 @@ func TestUpdateCopiesRenewsOnlyTrueCopies(t *testing.T) {
 	other.store("copy", old)
 	other.store("opaque", old, func(secret *corev1.Secret) { secret.Type = corev1.SecretTypeOpaque })
 	unrelated := other.store("unrelated", issue(host))
-	withoutKey := other.store("pinned", old, func(secret *corev1.Secret) { secret.Data["tls.key"] = issue(host).KeyPEM() })
+	withoutKey := other.store(
+		"pinned",
+		old,
+		func(secret *corev1.Secret) { secret.Data["tls.key"] = issue(host).KeyPEM() },
+	)
 
-	s.run(s.renew(renewed, "--dry-run")...).Exits(0, "also in Secret "+other.namespace+"/copy, "+other.namespace+"/opaque, which")
+	s.run(s.renew(renewed, "--dry-run")...).
+		Exits(0, "also in Secret "+other.namespace+"/copy, "+other.namespace+"/opaque, which")
 	s.run(s.renew(renewed, "--update-copies")...).Exits(0)
 	s.wantStored("web", renewed)
 	other.wantStored("copy", renewed)
@@ -39,7 +44,8 @@ func TestUpdateCopiesGuardsEveryCopyFirst(t *testing.T) {
 	s.run(s.renew(issue(s.host("www")), "--update-copies")...).Exits(1, "does not cover "+s.host("api"))
 
 	other.store("frozen", old, immutable)
-	s.run(s.renew(issue(s.host("www"), testcert.Hosts(s.host("api"))), "--update-copies")...).Exits(1, "frozen is immutable")
+	s.run(s.renew(issue(s.host("www"), testcert.Hosts(s.host("api"))), "--update-copies")...).
+		Exits(1, "frozen is immutable")
 	s.wantUntouched(named)
 	other.wantUntouched(copied)
 }
@@ -66,7 +72,9 @@ metadata: {name: %[1]s}
 spec: {policyName: %[1]s, validationActions: [Deny]}
 `, other.namespace)
 	tryUpdate := func() error {
-		_, err := s.plane.Client.CoreV1().Secrets(other.namespace).Update(t.Context(), blocked, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := s.plane.Client.CoreV1().
+			Secrets(other.namespace).
+			Update(t.Context(), blocked, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err
 	}
 	harness.Eventually(t, func() error {
@@ -76,7 +84,9 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 		return nil
 	})
 
-	got := harness.JSON[report](s.run(s.renew(renewed, "--update-copies", "-o", "json")...).Exits(2, "change freeze")).Secrets
+	got := harness.JSON[report](
+		s.run(s.renew(renewed, "--update-copies", "-o", "json")...).Exits(2, "change freeze"),
+	).Secrets
 	if len(got) != 3 || got[0].Changed || !got[1].Changed || got[2].Changed {
 		t.Errorf("the report does not tell how far it got: %+v", got)
 	}
@@ -98,7 +108,10 @@ func TestAMirroredCopyIsLeftToItsController(t *testing.T) {
 	mirror := other.store("web", old, annotated("reflector.v1.k8s.emberstack.com/reflects", s.namespace+"/web"))
 	b := other.startBalancer(gkeV2, s.host("www"))
 
-	wait := harness.Background(t, harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, "--update-copies")...)...))
+	wait := harness.Background(
+		t,
+		harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, "--update-copies")...)...),
+	)
 	harness.Eventually(t, func() error {
 		if s.secret("web").ResourceVersion == source.ResourceVersion {
 			return errNotYet

@@ -63,7 +63,9 @@ func (s site) startBalancer(meta metav1.ObjectMeta, hosts ...string) *balancer {
 }
 
 func (b *balancer) sync(ctx context.Context, ingress *networkingv1.Ingress, delay time.Duration) error {
-	secret, err := b.plane.Client.CoreV1().Secrets(b.namespace).Get(ctx, ingress.Spec.TLS[0].SecretName, metav1.GetOptions{})
+	secret, err := b.plane.Client.CoreV1().
+		Secrets(b.namespace).
+		Get(ctx, ingress.Spec.TLS[0].SecretName, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -79,7 +81,12 @@ func (b *balancer) sync(ctx context.Context, ingress *networkingv1.Ingress, dela
 		return nil
 	}
 	if b.overQuota.Load() {
-		return b.warn(ctx, ingress, time.Now(), "Error syncing to GCP: Cert creation failures - "+name+" Error:QUOTA_EXCEEDED")
+		return b.warn(
+			ctx,
+			ingress,
+			time.Now(),
+			"Error syncing to GCP: Cert creation failures - "+name+" Error:QUOTA_EXCEEDED",
+		)
 	}
 	certificate, err := tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"])
 	if err != nil {
@@ -94,9 +101,17 @@ func (b *balancer) sync(ctx context.Context, ingress *networkingv1.Ingress, dela
 
 func (b *balancer) warn(ctx context.Context, ingress *networkingv1.Ingress, at time.Time, message string) error {
 	_, err := b.plane.Client.CoreV1().Events(b.namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: "gke-"},
-		InvolvedObject: corev1.ObjectReference{Kind: "Ingress", Namespace: b.namespace, Name: ingress.Name, UID: ingress.UID},
-		Type:           corev1.EventTypeWarning, Reason: "Sync", Message: message, LastTimestamp: metav1.NewTime(at),
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "gke-"},
+		InvolvedObject: corev1.ObjectReference{
+			Kind:      "Ingress",
+			Namespace: b.namespace,
+			Name:      ingress.Name,
+			UID:       ingress.UID,
+		},
+		Type:          corev1.EventTypeWarning,
+		Reason:        "Sync",
+		Message:       message,
+		LastTimestamp: metav1.NewTime(at),
 	}, metav1.CreateOptions{})
 	return err
 }

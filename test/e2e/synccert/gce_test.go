@@ -24,13 +24,18 @@ func TestGCEServesARenewalThatAddsAName(t *testing.T) {
 			b := s.startBalancer(metav1.ObjectMeta{Finalizers: []string{finalizer}}, s.host("www"), s.host("api"))
 			version := s.getIngress("gke").ResourceVersion
 
-			s.run(s.renew(renewed, "--dry-run")...).Exits(0, "updated (dry run)", "asked to sync (dry run)", old.serial(), renewed.serial())
+			s.run(s.renew(renewed, "--dry-run")...).
+				Exits(0, "updated (dry run)", "asked to sync (dry run)", old.serial(), renewed.serial())
 			s.wantUntouched(before)
 			if s.getIngress("gke").ResourceVersion != version {
 				t.Fatal("a dry run touched the Ingress")
 			}
 
-			s.wantStates(s.run(s.renew(renewed, "-o", "json")...).Exits(0), "Ingress gke api current", "Ingress gke www current")
+			s.wantStates(
+				s.run(s.renew(renewed, "-o", "json")...).Exits(0),
+				"Ingress gke api current",
+				"Ingress gke www current",
+			)
 			harness.Must(t, serves(t.Context(), b.address.String(), s.host("api"), renewed))
 
 			after, version := s.secret("web"), s.getIngress("gke").ResourceVersion
@@ -82,8 +87,11 @@ func TestGCEThatNeverUpdates(t *testing.T) {
 		return nil
 	})
 	s.run(s.renew(renewed, "--wait-timeout=3s")...).Exits(1, "stale", "QUOTA_EXCEEDED",
-		"serves serial "+old.serial()+", expires "+old.expiry(), "stored serial "+renewed.serial()+", expires "+renewed.expiry(),
-	).Lacks("an old failure")
+		"serves serial "+old.serial()+
+			", expires "+old.expiry(),
+		"stored serial "+renewed.serial()+", expires "+renewed.expiry(),
+	).
+		Lacks("an old failure")
 
 	// A second nudge must be a real update too.
 	b.overQuota.Store(false)

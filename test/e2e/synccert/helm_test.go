@@ -46,7 +46,14 @@ func TestHelmUpgradesAndRollsBackAfterARenewal(t *testing.T) {
 			t.Parallel()
 			s, chart := newSite(t), t.TempDir()
 			harness.Must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o750))
-			harness.Must(t, os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: web, version: 1.0.0}"), 0o600))
+			harness.Must(
+				t,
+				os.WriteFile(
+					filepath.Join(chart, "Chart.yaml"),
+					[]byte("{apiVersion: v2, name: web, version: 1.0.0}"),
+					0o600,
+				),
+			)
 			harness.Must(t, os.WriteFile(filepath.Join(chart, "templates/all.yaml"), []byte(chartTemplate), 0o600))
 			helm := func(version string, args ...string) {
 				t.Helper()
@@ -58,7 +65,9 @@ func TestHelmUpgradesAndRollsBackAfterARenewal(t *testing.T) {
 			}
 			pair := func() *testcert.Pair { return testcert.SelfSigned("hook", testcert.Hosts("hook."+s.namespace+".svc")) }
 			values := func(p *testcert.Pair) string {
-				return "--values=" + s.file(fmt.Appendf(nil, "{crt: %s, key: %s}", encoded(p.CertPEM()), encoded(p.KeyPEM())))
+				return "--values=" + s.file(
+					fmt.Appendf(nil, "{crt: %s, key: %s}", encoded(p.CertPEM()), encoded(p.KeyPEM())),
+				)
 			}
 			wantHeld := func(p *testcert.Pair) {
 				t.Helper()

@@ -65,7 +65,12 @@ func TestACertificateThatClientsRejectIsRefused(t *testing.T) {
 func TestLossesAreShown(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	old := issue(s.host("www"), ageing, testcert.Hosts("127.0.0.1"), func(p *testcert.Pair) { p.Cert.URIs = []*url.URL{{Scheme: "spiffe", Host: "a.test"}} })
+	old := issue(
+		s.host("www"),
+		ageing,
+		testcert.Hosts("127.0.0.1"),
+		func(p *testcert.Pair) { p.Cert.URIs = []*url.URL{{Scheme: "spiffe", Host: "a.test"}} },
+	)
 	s.store("web", old)
 	s.run(s.renew(issue(s.host("www"), func(p *testcert.Pair) { p.Cert.ExtKeyUsage = p.Cert.ExtKeyUsage[:1] }), "--dry-run")...).
 		Exits(0, "lacks clientAuth, 127.0.0.1, spiffe://a.test", "- usages    serverAuth, clientAuth")
@@ -106,7 +111,9 @@ func TestTheAuditJudgesAsAClient(t *testing.T) {
 		{"uncovered", 1, "does not cover its host", func(*corev1.Secret) { s.expose("shop", "uncovered", s.host("api")) }},
 	} {
 		s.store(c.name, l, c.edit, func(secret *corev1.Secret) { secret.Labels = map[string]string{"case": c.name} })
-		s.run("--check", "--probe=false", "--min-validity=14d", "-l", "case="+c.name).Exits(c.code, c.text).Lacks("unreachable")
+		s.run("--check", "--probe=false", "--min-validity=14d", "-l", "case="+c.name).
+			Exits(c.code, c.text).
+			Lacks("unreachable")
 	}
 	// A single Secret is judged as the audit judges it: here, other Secrets hold the leaf's issuer.
 	s.store("bare", l, with("tls.crt", l.CertPEM()))

@@ -54,17 +54,28 @@ spec: {virtualhost: {fqdn: proxy.%[1]s.test, tls: {secretName: %[1]s/web}}}}`, s
 	team.ingress(metav1.ObjectMeta{Name: "bare"}, "", s.host("bare"))
 	t.Cleanup(func() { team.kubectl("delete", "ingress/bare") })
 
-	s.wantStates(s.run("web", "--check", "-o", "json").Exits(1), "XListenerSet x x stale", "Gateway.networking.istio.io mesh istio stale",
-		"HTTPProxy proxy proxy stale", "IngressRoute route route stale", "Deployment nginx bare stale")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json").Exits(1),
+		"XListenerSet x x stale",
+		"Gateway.networking.istio.io mesh istio stale",
+		"HTTPProxy proxy proxy stale",
+		"IngressRoute route route stale",
+		"Deployment nginx bare stale",
+	)
 }
 
 func TestADefaultCertificateWithoutAnAddressIsNotVerified(t *testing.T) {
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", renewed)
-	s.create(`{apiVersion: traefik.io/v1alpha1, kind: TLSStore, metadata: {name: default}, spec: {defaultCertificate: {secretName: web}}}`)
+	s.create(
+		`{apiVersion: traefik.io/v1alpha1, kind: TLSStore, metadata: {name: default}, spec: {defaultCertificate: {secretName: web}}}`,
+	)
 	s.run("web").Exits(0, "Not verified", "TLSStore "+s.namespace+"/default; pass --address")
-	s.wantStates(s.run("web", "--check", "-o", "json", "--address", s.serve(old.TLS(intermediate)).String()).Exits(1), "TLSStore default www stale")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json", "--address", s.serve(old.TLS(intermediate)).String()).Exits(1),
+		"TLSStore default www stale",
+	)
 }
 
 func TestIstiosOwnKeysAreRenewed(t *testing.T) {
@@ -72,13 +83,19 @@ func TestIstiosOwnKeysAreRenewed(t *testing.T) {
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old, func(secret *corev1.Secret) {
-		secret.Type, secret.Data = corev1.SecretTypeOpaque, map[string][]byte{"cert": old.chainPEM(), "key": old.KeyPEM()}
+		secret.Type, secret.Data = corev1.SecretTypeOpaque, map[string][]byte{
+			"cert": old.chainPEM(),
+			"key":  old.KeyPEM(),
+		}
 	})
 	s.create(`{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: mesh},
 spec: {servers: [{port: {number: 443}, hosts: [%s], tls: {credentialName: web}}]}}`, s.host("www"))
 	s.run("--check", "--address", s.serve(old.TLS(intermediate)).String()).Exits(0, "1 current")
 	s.run(s.renew(renewed, "--address", s.serve(renewed.TLS(intermediate)).String())...).Exits(0, "Verified.")
-	if data := s.secret("web").Data; len(data) != 2 || string(data["cert"]) != string(renewed.chainPEM()) || string(data["key"]) != string(renewed.KeyPEM()) {
+	if data := s.secret(
+		"web",
+	).Data; len(data) != 2 || string(data["cert"]) != string(renewed.chainPEM()) ||
+		string(data["key"]) != string(renewed.KeyPEM()) {
 		t.Errorf("cert and key were not renewed in place: %d keys", len(data))
 	}
 }
@@ -88,7 +105,14 @@ func TestAnIngressThatLeftGKEIsNotNudged(t *testing.T) {
 	s := newSite(t)
 	l := issue(s.host("www"))
 	s.store("web", l)
-	s.ingress(metav1.ObjectMeta{Name: "shop", Annotations: map[string]string{"kubernetes.io/ingress.class": "nginx", sslCert: "old"}}, "web", s.host("www"))
+	s.ingress(
+		metav1.ObjectMeta{
+			Name:        "shop",
+			Annotations: map[string]string{"kubernetes.io/ingress.class": "nginx", sslCert: "old"},
+		},
+		"web",
+		s.host("www"),
+	)
 	s.publish("shop", s.serve(l.TLS(intermediate)))
 	s.run("web").Exits(0, "Verified.").Lacks("ingress-gce")
 }
@@ -104,7 +128,8 @@ func TestManyCopiesFitAScreen(t *testing.T) {
 		s.store(name, old, annotated("meta.helm.sh/release-name", name))
 		s.expose(name, name, s.host("www"), address)
 	}
-	result := s.run(s.renew(renewed, "--update-copies")...).Exits(0, "and 29 more updated, a copy", "30 endpoints", "Verified.")
+	result := s.run(s.renew(renewed, "--update-copies")...).
+		Exits(0, "and 29 more updated, a copy", "30 endpoints", "Verified.")
 	if lines := result.String(); strings.Count(lines, "\n") > 30 {
 		t.Error(lines)
 	}

@@ -45,13 +45,14 @@ func (n *node) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	streams := make(chan httpstream.Stream, 2)
-	tunnel := spdy.NewResponseUpgrader().UpgradeResponse(w, request, func(stream httpstream.Stream, replied <-chan struct{}) error {
-		go func() {
-			<-replied
-			streams <- stream
-		}()
-		return nil
-	})
+	tunnel := spdy.NewResponseUpgrader().
+		UpgradeResponse(w, request, func(stream httpstream.Stream, replied <-chan struct{}) error {
+			go func() {
+				<-replied
+				streams <- stream
+			}()
+			return nil
+		})
 	if tunnel == nil {
 		return
 	}
@@ -102,7 +103,10 @@ spec: {nodeName: %s, containers: [{name: c, image: i, ports: [{name: https, cont
 
 func (s site) service(ports string) {
 	s.Helper()
-	s.create(`{apiVersion: v1, kind: Service, metadata: {name: app}, spec: {selector: {app: a}, clusterIP: None, ports: [%s]}}`, ports)
+	s.create(
+		`{apiVersion: v1, kind: Service, metadata: {name: app}, spec: {selector: {app: a}, clusterIP: None, ports: [%s]}}`,
+		ports,
+	)
 }
 
 // finishRollout stands in for the Deployment's controller, once that has a generation to roll out.
@@ -115,5 +119,9 @@ func (s site) finishRollout(name string, generation int, replacePods func()) {
 		return nil
 	})
 	replacePods()
-	s.setStatus("deployment/"+name, "{observedGeneration: %d, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}", generation)
+	s.setStatus(
+		"deployment/"+name,
+		"{observedGeneration: %d, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}",
+		generation,
+	)
 }

@@ -69,7 +69,18 @@ spec:
      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 `, r.group, r.version, r.kind, r.plural, r.scope)
 		}
-		harness.Kubectl(t, plane, manifests.String(), "create", "-f", "-", "-f", "testdata/first-release-roles.yaml", "-f", filepath.Join(harness.Root, "deploy/rbac/sync-cert.yaml"))
+		harness.Kubectl(
+			t,
+			plane,
+			manifests.String(),
+			"create",
+			"-f",
+			"-",
+			"-f",
+			"testdata/first-release-roles.yaml",
+			"-f",
+			filepath.Join(harness.Root, "deploy/rbac/sync-cert.yaml"),
+		)
 		harness.Must(t, plane.AwaitCRDs(t.Context()))
 	})
 	return site{T: t, plane: plane, namespace: harness.Namespace(t, plane)}
@@ -93,7 +104,17 @@ func (s site) kubectl(args ...string) string {
 
 func (s site) create(format string, args ...any) {
 	s.Helper()
-	harness.Kubectl(s, s.plane, fmt.Sprintf(format, args...), "-n", s.namespace, "create", "--validate=false", "-f", "-")
+	harness.Kubectl(
+		s,
+		s.plane,
+		fmt.Sprintf(format, args...),
+		"-n",
+		s.namespace,
+		"create",
+		"--validate=false",
+		"-f",
+		"-",
+	)
 }
 
 func (s site) setStatus(object, format string, args ...any) {
@@ -143,8 +164,16 @@ func (s site) wantUntouched(secret *corev1.Secret) {
 
 func (s site) wantStored(name string, l leaf) {
 	s.Helper()
-	if data := s.secret(name).Data; string(data["tls.crt"]) != string(l.chainPEM()) || string(data["tls.key"]) != string(l.KeyPEM()) {
-		s.Fatalf("Secret %s does not hold the certificate for %s and its key:\n%s", name, l.Cert.DNSNames, data["tls.crt"])
+	if data := s.secret(
+		name,
+	).Data; string(data["tls.crt"]) != string(l.chainPEM()) ||
+		string(data["tls.key"]) != string(l.KeyPEM()) {
+		s.Fatalf(
+			"Secret %s does not hold the certificate for %s and its key:\n%s",
+			name,
+			l.Cert.DNSNames,
+			data["tls.crt"],
+		)
 	}
 }
 

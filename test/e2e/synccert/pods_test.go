@@ -32,17 +32,24 @@ func TestEveryReplicaIsProbed(t *testing.T) {
 	n := s.startNode()
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", renewed)
-	s.service(`{name: a, port: 443, targetPort: https}, {name: b, port: 80}, {name: c, port: 9000}, {name: d, port: 53, protocol: UDP}`)
+	s.service(
+		`{name: a, port: 443, targetPort: https}, {name: b, port: 80}, {name: c, port: 9000}, {name: d, port: 53, protocol: UDP}`,
+	)
 	plain, unrelated := s.servePlain(), s.serve(testcert.SelfSigned("metrics", testcert.Hosts("metrics.test")).TLS())
 	n.runPod("app", "app-1", ports{8443: s.serve(renewed.TLS(intermediate)), 80: plain, 9000: unrelated})
 	n.runPod("client", "client-1", ports{8443: plain, 80: plain, 9000: plain})
 
-	result := harness.Run(t, harness.As(t, s.plane, "kubectl-secrets-sync-cert-check"), s.args("--check", "--strict", "-o", "json")...)
+	result := harness.Run(
+		t,
+		harness.As(t, s.plane, "kubectl-secrets-sync-cert-check"),
+		s.args("--check", "--strict", "-o", "json")...)
 	s.wantStates(result.Exits(0, `"verified": true`, "pod/app-1:8443"), "Pod app-1 www current")
-	harness.Run(t, harness.As(t, s.plane, "first-release-sync-cert"), s.args("web")...).Exits(0, "Not verified", "permission to create pods/portforward")
+	harness.Run(t, harness.As(t, s.plane, "first-release-sync-cert"), s.args("web")...).
+		Exits(0, "Not verified", "permission to create pods/portforward")
 
 	n.runPod("other", "other-1", ports{8443: plain, 80: plain})
-	s.run("web", "--check", "--strict").Exits(1, "Not verified: port 9000 of Deployment "+s.namespace+"/other could not be probed", "nothing listens")
+	s.run("web", "--check", "--strict").
+		Exits(1, "Not verified: port 9000 of Deployment "+s.namespace+"/other could not be probed", "nothing listens")
 
 	n.runPod("app", "app-2", ports{8443: s.serve(old.TLS(intermediate)), 80: plain, 9000: unrelated})
 	n.runPod("app", "app-3", ports{80: plain, 9000: unrelated})
@@ -68,14 +75,28 @@ func TestRestartStaleRollsOnlyWhatDoesNotReload(t *testing.T) {
 		return renewed.TLS(intermediate)
 	})})
 	n.runPod("keeps", "keeps-1", ports{8443: s.serve(old.TLS(intermediate))})
-	s.kubectl("patch", "deployment", "keeps", "--type=json", "-p", `[{"op":"add","path":"/spec/template/spec/containers/0/volumeMounts/0/subPath","value":"tls.crt"}]`)
+	s.kubectl(
+		"patch",
+		"deployment",
+		"keeps",
+		"--type=json",
+		"-p",
+		`[{"op":"add","path":"/spec/template/spec/containers/0/volumeMounts/0/subPath","value":"tls.crt"}]`,
+	)
 
-	wait := harness.Background(t, harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, "--restart-stale", "-o", "json")...)...))
+	wait := harness.Background(
+		t,
+		harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, "--restart-stale", "-o", "json")...)...),
+	)
 	s.finishRollout("keeps", 3, func() {
 		n.runPod("keeps", "keeps-2", ports{8443: s.serve(renewed.TLS(intermediate))})
 		s.kubectl("delete", "pod", "keeps-1", "--wait=false")
 	})
-	s.wantStates(wait().Exits(0, `"verified": true`, `"rolledOut": true`), "Pod keeps-2 www current", "Pod reloads-1 www current")
+	s.wantStates(
+		wait().Exits(0, `"verified": true`, `"rolledOut": true`),
+		"Pod keeps-2 www current",
+		"Pod reloads-1 www current",
+	)
 	if got := s.kubectl("get", "deployment", "reloads", "-o", "jsonpath={.metadata.generation}"); got != "1" {
 		t.Error("a workload that reloads was rolled")
 	}
@@ -90,7 +111,11 @@ func TestAPodThatFallsBackAfterTheRenewalFails(t *testing.T) {
 	s.service(`{port: 443, targetPort: 8443}`)
 	n.runPod("app", "app-1", ports{8443: s.serve(renewed.TLS(intermediate))})
 	n.runPod("app", "app-2", ports{8443: s.serve(fallback.TLS())})
-	s.wantStates(s.run(s.renew(renewed, "--wait-timeout=1s", "-o", "json")...).Exits(1), "Pod app-1 www current", "Pod app-2 www other")
+	s.wantStates(
+		s.run(s.renew(renewed, "--wait-timeout=1s", "-o", "json")...).Exits(1),
+		"Pod app-1 www current",
+		"Pod app-2 www other",
+	)
 }
 
 func TestAPodThatCannotBeRolledGetsOtherAdvice(t *testing.T) {
@@ -100,11 +125,24 @@ func TestAPodThatCannotBeRolledGetsOtherAdvice(t *testing.T) {
 	s.store("web", issue(s.host("www")))
 	s.service(`{port: 443, targetPort: 8443}`)
 	n.runPod("app", "app-1", ports{8443: s.serve(issue(s.host("www"), ageing).TLS(intermediate))})
-	s.kubectl("patch", "pod", "app-1", "--type=json", "-p", `[{"op":"replace","path":"/metadata/ownerReferences/0/kind","value":"Cluster"}]`)
+	s.kubectl(
+		"patch",
+		"pod",
+		"app-1",
+		"--type=json",
+		"-p",
+		`[{"op":"replace","path":"/metadata/ownerReferences/0/kind","value":"Cluster"}]`,
+	)
 	s.run("--check").Exits(1, "cannot restart its Cluster: delete the Pod").Lacks("--restart-stale")
 
 	// Off a terminal, the wait names it.
-	if code, output := s.runUntil("Waiting for Pod "+s.namespace+"/app-1, which is stale", "web")(os.Interrupt); code != 130 || !strings.Contains(output, "stale        "+s.host("www")) {
+	if code, output := s.runUntil(
+		"Waiting for Pod "+s.namespace+"/app-1, which is stale",
+		"web",
+	)(
+		os.Interrupt,
+	); code != 130 ||
+		!strings.Contains(output, "stale        "+s.host("www")) {
 		t.Errorf("exit %d:\n%s", code, output)
 	}
 }
@@ -118,15 +156,20 @@ func TestAddressIsProbedWithoutAConsumer(t *testing.T) {
 	s.service(`{port: 443}`)
 	stale := s.serve(old.TLS(intermediate)).String()
 
-	s.run(s.renew(renewed, "--address", stale, "--wait-timeout=1s")...).Exits(1, "stale        "+s.host("db")+" at "+stale, "--restart-stale")
+	s.run(s.renew(renewed, "--address", stale, "--wait-timeout=1s")...).
+		Exits(1, "stale        "+s.host("db")+" at "+stale, "--restart-stale")
 	s.run("--check", "--address", stale).Exits(1, "1 stale")
 	// Another Secret's consumer does not use up the address, and a Secret that it does not serve is not held to it.
 	blog := issue(s.host("blog"))
 	s.store("blog", blog)
 	s.store("client", issue(s.host("client")))
 	s.expose("blog", "blog", s.host("blog"))
-	s.wantStates(s.run("--check", "-o", "json", "--address", s.serve(blog.TLS(intermediate), renewed.TLS(intermediate)).String()).Exits(0),
-		"Ingress blog blog current", "Address * db current")
+	s.wantStates(
+		s.run("--check", "-o", "json", "--address", s.serve(blog.TLS(intermediate), renewed.TLS(intermediate)).String()).
+			Exits(0),
+		"Ingress blog blog current",
+		"Address * db current",
+	)
 	s.run("--check", "--address", s.serve(blog.TLS(intermediate), old.TLS(intermediate)).String()).Exits(1, "1 stale")
 	s.run("web", "--address", s.serve(renewed.TLS(intermediate)).String(), "--strict").Exits(0, "Verified.")
 	s.run("web").Exits(0, "Not verified: no handshake")
@@ -138,7 +181,10 @@ func TestOnlyAServedCertificateMustBeUsable(t *testing.T) {
 	s := newSite(t)
 	n := s.startNode()
 	old := issue(s.host("www"), ageing)
-	client := issue(s.host("www"), func(p *testcert.Pair) { p.Cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} })
+	client := issue(
+		s.host("www"),
+		func(p *testcert.Pair) { p.Cert.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth} },
+	)
 	s.store("web", old)
 	s.service(`{port: 443, targetPort: 8443}`)
 	n.runPod("client", "client-1", ports{8443: s.servePlain()})
@@ -152,11 +198,18 @@ func TestAnotherKeyWithTheOldCertificate(t *testing.T) {
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old, func(secret *corev1.Secret) {
-		secret.Data["tls.pem"], secret.Data["keystore.jks"] = slices.Concat(old.KeyPEM(), old.chainPEM()), slices.Concat([]byte{0xfe, 0xed}, old.Cert.Raw)
+		secret.Data["tls.pem"], secret.Data["keystore.jks"] = slices.Concat(
+			old.KeyPEM(),
+			old.chainPEM(),
+		), slices.Concat(
+			[]byte{0xfe, 0xed},
+			old.Cert.Raw,
+		)
 	})
 	s.expose("shop", "web", s.host("www"), s.serve(renewed.TLS(intermediate)))
 	s.run(s.renew(renewed)...).Exits(0, "Not verified: keystore.jks in Secret", "tls.pem in Secret").Lacks("Verified")
-	s.run("--check", "--strict").Exits(1, "Not verified: keystore.jks in Secret", "tls.pem in Secret "+s.namespace+"/web holds an old certificate")
+	s.run("--check", "--strict").
+		Exits(1, "Not verified: keystore.jks in Secret", "tls.pem in Secret "+s.namespace+"/web holds an old certificate")
 }
 
 func TestAPodKeepsTheNamesThatItsClientsNeed(t *testing.T) {
@@ -182,5 +235,9 @@ func TestALaterRunTellsAnOlderPodFromANewer(t *testing.T) {
 	s.service(`{port: 443, targetPort: 8443}`)
 	n.runPod("app", "app-1", ports{8443: s.serve(issue(s.host("www"), ageing, withRSAKey(t)).TLS(intermediate))})
 	n.runPod("app", "app-2", ports{8443: s.serve(issue(s.host("www")).TLS(intermediate))})
-	s.wantStates(s.run("web", "--check", "-o", "json").Exits(1, "--restart-stale", "app-2 serves a newer certificate"), "Pod app-1 www stale", "Pod app-2 www other")
+	s.wantStates(
+		s.run("web", "--check", "-o", "json").Exits(1, "--restart-stale", "app-2 serves a newer certificate"),
+		"Pod app-1 www stale",
+		"Pod app-2 www other",
+	)
 }

@@ -48,7 +48,10 @@ func (s site) startPostgres(version string, l leaf) (*net.TCPAddr, func(leaf)) {
 		_, _ = socket.Write([]byte{0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f}) // A failure shows in the handshake.
 		_, _ = socket.Read(make([]byte, 1))
 		connection := tls.Client(socket, &tls.Config{ServerName: l.Cert.DNSNames[0], RootCAs: root.Pool()})
-		if err := connection.HandshakeContext(ctx); err != nil || !connection.ConnectionState().PeerCertificates[0].Equal(l.Cert) {
+		if err := connection.HandshakeContext(
+			ctx,
+		); err != nil ||
+			!connection.ConnectionState().PeerCertificates[0].Equal(l.Cert) {
 			return cmp.Or(err, errNotYet)
 		}
 		return nil
@@ -60,7 +63,10 @@ func (s site) startPostgres(version string, l leaf) (*net.TCPAddr, func(leaf)) {
 	process, err := testplane.StartProcess(server, filepath.Join(dir, "log"))
 	harness.Must(s, err)
 	s.Cleanup(process.Shutdown)
-	harness.Must(s, process.WaitUntil(s.Context(), 2*time.Minute, func(ctx context.Context) error { return presents(ctx, l) }))
+	harness.Must(
+		s,
+		process.WaitUntil(s.Context(), 2*time.Minute, func(ctx context.Context) error { return presents(ctx, l) }),
+	)
 	return address, func(l leaf) {
 		give(l)
 		harness.Must(s, server.Process.Signal(syscall.SIGHUP))

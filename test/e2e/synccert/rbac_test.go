@@ -9,7 +9,10 @@ import (
 func TestTheRolesAreEnough(t *testing.T) {
 	t.Parallel()
 	t.Run("as shipped", func(t *testing.T) { testRoles(t, "kubectl-secrets-", "Verified.") })
-	t.Run("of the first release", func(t *testing.T) { testRoles(t, "first-release-", "Not verified: there may be more consumers") })
+	t.Run(
+		"of the first release",
+		func(t *testing.T) { testRoles(t, "first-release-", "Not verified: there may be more consumers") },
+	)
 }
 
 func testRoles(t *testing.T, prefix, lastLine string) {
@@ -19,14 +22,27 @@ func testRoles(t *testing.T, prefix, lastLine string) {
 	other.store("web", old)
 	b := s.startBalancer(gkeV2, s.host("www"))
 	s.workload("Deployment", "name: env", "", envFromWeb, "")
-	nobody, reader, writer := harness.As(t, s.plane), harness.As(t, s.plane, prefix+"sync-cert-check"), harness.As(t, s.plane, prefix+"sync-cert")
+	nobody, reader, writer := harness.As(
+		t,
+		s.plane,
+	), harness.As(
+		t,
+		s.plane,
+		prefix+"sync-cert-check",
+	), harness.As(
+		t,
+		s.plane,
+		prefix+"sync-cert",
+	)
 	renew := s.args(s.renew(renewed, "--update-copies", "--restart")...)
 
-	harness.Run(t, nobody, renew...).Exits(2, "missing permission to get secrets/web", "list ingresses.networking.k8s.io")
+	harness.Run(t, nobody, renew...).
+		Exits(2, "missing permission to get secrets/web", "list ingresses.networking.k8s.io")
 	harness.Run(t, reader, s.args("--check")...).Exits(0, "1 current")
 	harness.Run(t, reader, s.args("web", "--check")...).Exits(0, "current")
 	harness.Run(t, reader, append(renew, "--dry-run")...).Exits(0, "updated (dry run)")
-	harness.Run(t, reader, renew...).Exits(2, "update secrets/web", "patch ingresses.networking.k8s.io/gke", "patch deployments.apps/env")
+	harness.Run(t, reader, renew...).
+		Exits(2, "update secrets/web", "patch ingresses.networking.k8s.io/gke", "patch deployments.apps/env")
 	s.wantUntouched(before)
 
 	wait := harness.Background(t, harness.Command(t, writer, renew...))
@@ -34,7 +50,8 @@ func testRoles(t *testing.T, prefix, lastLine string) {
 	wait().Exits(0, "restarted", lastLine).Lacks("Warning")
 	harness.Must(t, serves(t.Context(), b.address.String(), s.host("www"), renewed))
 	other.wantStored("web", renewed)
-	harness.Run(t, writer, s.args("new", "--create", "--from", s.namespace+"/web", "--ca-file", s.file(root.CertPEM()))...).Exits(0, "created")
+	harness.Run(t, writer, s.args("new", "--create", "--from", s.namespace+"/web", "--ca-file", s.file(root.CertPEM()))...).
+		Exits(0, "created")
 	harness.Completion(t, reader, "sync-cert", "-n", s.namespace, "n").Exits(0, "new\n")
 }
 

@@ -61,9 +61,17 @@ func TestWaitsWhileCertManagerIsIssuing(t *testing.T) {
 	s.store("web", old)
 	var serving atomic.Pointer[leaf]
 	serving.Store(&old)
-	s.expose("shop", "web", s.host("www"), s.serveEach(func() tls.Certificate { return serving.Load().TLS(intermediate) }))
+	s.expose(
+		"shop",
+		"web",
+		s.host("www"),
+		s.serveEach(func() tls.Certificate { return serving.Load().TLS(intermediate) }),
+	)
 	s.create(`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: shop}, spec: {secretName: web}}`)
-	s.setStatus("certificate/shop", `{conditions: [{type: Issuing, status: "False", reason: Failed, message: rate limited}]}`)
+	s.setStatus(
+		"certificate/shop",
+		`{conditions: [{type: Issuing, status: "False", reason: Failed, message: rate limited}]}`,
+	)
 	s.run("web").Exits(1, "cert-manager could not renew it (Failed: rate limited)")
 	s.setStatus("certificate/shop", `{conditions: [{type: Issuing, status: "True"}]}`)
 	s.run("web", "--wait-timeout=1s").Exits(1, "cert-manager is still issuing")
@@ -73,7 +81,10 @@ func TestWaitsWhileCertManagerIsIssuing(t *testing.T) {
 	s.renewWeb(renewed)
 	s.setStatus("certificate/shop", `{conditions: []}`)
 	serving.Store(&renewed)
-	if code, output := finish(nil); code != 0 || !strings.Contains(output, "+ serial    "+renewed.serial()) || !strings.Contains(output, "Verified.") {
+	if code, output := finish(
+		nil,
+	); code != 0 || !strings.Contains(output, "+ serial    "+renewed.serial()) ||
+		!strings.Contains(output, "Verified.") {
 		t.Errorf("exit %d:\n%s", code, output)
 	}
 }
@@ -124,7 +135,13 @@ func TestAnInterruptEndsAReadAndAWait(t *testing.T) {
 	s := newSite(t)
 	s.store("web", issue(s.host("www")))
 	s.expose("shop", "web", s.host("www"))
-	if code, output := s.runUntil("still waiting", "web")(os.Interrupt); code != 130 || !strings.Contains(output, "unreachable  "+s.host("www")) {
+	if code, output := s.runUntil(
+		"still waiting",
+		"web",
+	)(
+		os.Interrupt,
+	); code != 130 ||
+		!strings.Contains(output, "unreachable  "+s.host("www")) {
 		t.Errorf("exit %d:\n%s", code, output)
 	}
 
@@ -158,7 +175,8 @@ func TestOlderCopiesGetTheKeyOnlyWithConsent(t *testing.T) {
 	s.run("web", "--update-copies").Exits(2, s.namespace+"/older (serial", "pass --yes")
 	s.run("web", "--update-copies", "--dry-run").Exits(0, "a real run asks")
 	s.wantUntouched(older)
-	s.run("web", "--update-copies", "--yes").Exits(0, "more-names, ", "/twin has an older certificate", "frozen is immutable")
+	s.run("web", "--update-copies", "--yes").
+		Exits(0, "more-names, ", "/twin has an older certificate", "frozen is immutable")
 	s.wantStored("older", renewed)
 	for _, secret := range alone {
 		other.wantUntouched(secret)
@@ -175,7 +193,9 @@ func TestAdviceIsSafeAndWorksAsPasted(t *testing.T) {
 	s.expose("a", "old", host, s.serve(renewed.TLS(intermediate)))
 	s.expose("b", "new", host, s.serve(old.TLS(intermediate)))
 	ca, want := s.file(root.CertPEM()), "kubectl secrets sync-cert old -n "+s.namespace+" --from "+s.namespace+"/new"
-	s.run("old", "--check", "--context=test", "--ca-file", ca).Exits(1, want+" --context test --ca-file "+ca).Lacks("--from " + s.namespace + "/old")
+	s.run("old", "--check", "--context=test", "--ca-file", ca).
+		Exits(1, want+" --context test --ca-file "+ca).
+		Lacks("--from " + s.namespace + "/old")
 	s.run("new", "--check").Exits(1, want+"\n")
 	harness.Run(t, s.plane.Kubeconfig, strings.Fields(want)[2:]...).Exits(0, "Verified.")
 }
@@ -191,7 +211,14 @@ func TestARollbackIsOneCommand(t *testing.T) {
 	identity, err := age.GenerateX25519Identity()
 	harness.Must(t, err)
 	backup := filepath.Join(t.TempDir(), "old.age")
-	renew := s.renew(renewed, "--update-copies", "--backup", backup, "--backup-recipient", identity.Recipient().String())
+	renew := s.renew(
+		renewed,
+		"--update-copies",
+		"--backup",
+		backup,
+		"--backup-recipient",
+		identity.Recipient().String(),
+	)
 	s.run(renew...).Exits(0, "--cert "+backup+" --identity KEYFILE --update-copies")
 	s.run(renew...).Exits(0, "nothing is replaced")
 	s.wantStored("copy", renewed)
@@ -201,7 +228,8 @@ func TestARollbackIsOneCommand(t *testing.T) {
 
 	s.run("web", "--cert", backup).Exits(2, "--identity")
 	bystander := s.store("bystander", issue(s.host("www")))
-	s.run("bystander", "--cert", backup, "--identity", s.file([]byte(identity.String()))).Exits(1, "the backup does not hold")
+	s.run("bystander", "--cert", backup, "--identity", s.file([]byte(identity.String()))).
+		Exits(1, "the backup does not hold")
 	s.wantUntouched(bystander)
 	s.run("web", "--cert", backup, "--identity", s.file([]byte(identity.String())), "--update-copies").Exits(0)
 	s.wantStored("web", old)
@@ -219,7 +247,12 @@ func TestThePrintedRollbackWorksAndChangesOnlyWhatWasReplaced(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	// The renewal comes from another Secret, is under another root, and adds a host.
-	old, renewed := testcert.NewCA("Old Root").Issue("old", testcert.Hosts(s.host("www")), ageing), issue(s.host("www"), testcert.Hosts(s.host("api")))
+	old, renewed := testcert.NewCA("Old Root").
+		Issue("old", testcert.Hosts(s.host("www")), ageing),
+		issue(
+			s.host("www"),
+			testcert.Hosts(s.host("api")),
+		)
 	source := s.store("source", renewed)
 	for _, name := range []string{"web", "copy"} {
 		s.store(name, leaf{old}, with("tls.crt", old.CertPEM()))
@@ -230,13 +263,24 @@ func TestThePrintedRollbackWorksAndChangesOnlyWhatWasReplaced(t *testing.T) {
 	s.publish("shop", s.serveEach(func() tls.Certificate { return *serving.Load() }))
 	identity, err := age.GenerateX25519Identity()
 	harness.Must(t, err)
-	printed := s.run("web", "--from", s.namespace+"/source", "--ca-file", s.file(root.CertPEM()), "--update-copies",
-		"--backup", filepath.Join(t.TempDir(), "old.age"), "--backup-recipient", identity.Recipient().String()).Exits(0, "Verified.").Stdout
+	printed := s.run(
+		"web",
+		"--from",
+		s.namespace+"/source",
+		"--ca-file",
+		s.file(root.CertPEM()),
+		"--update-copies",
+		"--backup",
+		filepath.Join(t.TempDir(), "old.age"),
+		"--backup-recipient",
+		identity.Recipient().String(),
+	).Exits(0, "Verified.").Stdout
 
 	_, rollback, _ := strings.Cut(printed, "KEYFILE: kubectl secrets ")
 	rollback, _, _ = strings.Cut(rollback, "\n")
 	serving.Store(new(old.TLS()))
-	harness.Run(t, s.plane.Kubeconfig, strings.Fields(strings.Replace(rollback, "KEYFILE", s.file([]byte(identity.String())), 1))...).Exits(0, "source is not in the backup")
+	harness.Run(t, s.plane.Kubeconfig, strings.Fields(strings.Replace(rollback, "KEYFILE", s.file([]byte(identity.String())), 1))...).
+		Exits(0, "source is not in the backup")
 	s.wantUntouched(source)
 	for _, name := range []string{"web", "copy"} {
 		if !bytes.Equal(s.secret(name).Data["tls.crt"], old.CertPEM()) {

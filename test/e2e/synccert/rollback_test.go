@@ -39,15 +39,18 @@ func TestARenewalThatBreaksAServerIsTakenBack(t *testing.T) {
 	s.expose("shop", "web", s.host("www"), address)
 
 	s.run(s.renew(renewed, "--dry-run")...).Exits(0, "Warning: the type of key changes from RSA 2048 to ECDSA P-256")
-	s.run(s.renew(renewed, "--update-copies", "--wait-timeout=2s")...).Exits(1, "Rolled back", "current      "+s.host("www"),
-		"completed handshakes before the write", "the likely cause is that the type of key changed").Lacks("--address")
+	s.run(s.renew(renewed, "--update-copies", "--wait-timeout=2s")...).
+		Exits(1, "Rolled back", "current      "+s.host("www"),
+			"completed handshakes before the write", "the likely cause is that the type of key changed").
+		Lacks("--address")
 	if !maps.EqualFunc(s.secret("web").Data, before.Data, bytes.Equal) {
 		t.Error("the Secret does not hold the bytes that it held")
 	}
 	s.wantStored("copy", old)
 	harness.Must(t, serves(t.Context(), address.String(), s.host("www"), old))
 
-	s.run(s.renew(renewed, "--rollback=false", "--wait-timeout=2s")...).Exits(1, "refused the handshake", "type of key changed")
+	s.run(s.renew(renewed, "--rollback=false", "--wait-timeout=2s")...).
+		Exits(1, "refused the handshake", "type of key changed")
 	s.wantStored("web", renewed)
 	// What did not work before the write is no reason to take it back.
 	next := issue(s.host("www"))
@@ -70,7 +73,13 @@ func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 		},
 	}))
 	user := "--as=" + s.namespace
-	s.kubectl("create", "clusterrolebinding", s.namespace, "--clusterrole=kubectl-secrets-sync-cert-check", "--user="+s.namespace)
+	s.kubectl(
+		"create",
+		"clusterrolebinding",
+		s.namespace,
+		"--clusterrole=kubectl-secrets-sync-cert-check",
+		"--user="+s.namespace,
+	)
 	s.kubectl("create", "role", "write", "--verb=update", "--resource=secrets")
 	allow := func() { s.kubectl("create", "rolebinding", "write", "--role=write", "--user="+s.namespace) }
 	allow()

@@ -33,27 +33,47 @@ func TestAuditTellsEveryState(t *testing.T) {
 	s.store("expired", issue(host, testcert.Valid(-2*day, -day)))
 	s.store("expiring", issue(host, testcert.Valid(-80*day, 10*day)))
 	s.store("mismatched", stored, func(secret *corev1.Secret) { secret.Data["tls.key"] = foreign.KeyPEM() })
-	s.store("not-tls", issue(host), func(secret *corev1.Secret) { secret.Type, secret.Data = corev1.SecretTypeOpaque, nil })
+	s.store(
+		"not-tls",
+		issue(host),
+		func(secret *corev1.Secret) { secret.Type, secret.Data = corev1.SecretTypeOpaque, nil },
+	)
 	good := s.serve(stored.TLS(intermediate))
 	s.expose("a-good", "web", host, good)
 	s.expose("b-old", "web", host, s.serve(issue(host, ageing).TLS(intermediate)))
 	s.expose("c-no-chain", "web", host, s.serve(stored.TLS()))
-	s.expose("d-fallback", "web", host, s.serve(testcert.SelfSigned("Kubernetes Ingress Controller Fake Certificate").TLS()))
+	s.expose(
+		"d-fallback",
+		"web",
+		host,
+		s.serve(testcert.SelfSigned("Kubernetes Ingress Controller Fake Certificate").TLS()),
+	)
 	s.expose("e-foreign", "web", host, s.serve(foreign.TLS(intermediate)))
 	s.expose("f-half-dead", "web", host, good, s.listen(func(net.Conn) {}))
 	s.expose("g-no-address", "web", host)
 	s.expose("h-dangling", "zz-missing", host, good)
 
 	result := s.run("--check", "-o", "json").Exits(1).Lacks("not-tls", "null")
-	s.wantStates(result, "Ingress a-good www current", "Ingress b-old www stale", "Ingress c-no-chain www stale", "Ingress d-fallback www default",
-		"Ingress e-foreign www other", "Ingress f-half-dead www unreachable", "Ingress g-no-address www unreachable", "Ingress h-dangling www other")
+	s.wantStates(
+		result,
+		"Ingress a-good www current",
+		"Ingress b-old www stale",
+		"Ingress c-no-chain www stale",
+		"Ingress d-fallback www default",
+		"Ingress e-foreign www other",
+		"Ingress f-half-dead www unreachable",
+		"Ingress g-no-address www unreachable",
+		"Ingress h-dangling www other",
+	)
 	for _, secret := range harness.JSON[report](result).Secrets {
-		if want := secret.Name == "expired" || secret.Name == "mismatched" || secret.Name == "zz-missing"; want != (len(secret.Problems) == 1) {
+		if want := secret.Name == "expired" || secret.Name == "mismatched" ||
+			secret.Name == "zz-missing"; want != (len(secret.Problems) == 1) {
 			t.Errorf("%s has the problems %q", secret.Name, secret.Problems)
 		}
 	}
-	s.run("--check").Exits(1, "1 current, 2 stale, 1 default, 1 other, 2 unreachable", "the served certificate is in Secret "+s.namespace+"/blog",
-		"expired at", "tls.key does not match", "does not exist", "Warning: in Secret "+s.namespace+"/expiring", "--address")
+	s.run("--check").
+		Exits(1, "1 current, 2 stale, 1 default, 1 other, 2 unreachable", "the served certificate is in Secret "+s.namespace+"/blog",
+			"expired at", "tls.key does not match", "does not exist", "Warning: in Secret "+s.namespace+"/expiring", "--address")
 	s.wantUntouched(before)
 
 	s.run("expiring", "--check").Exits(0)
@@ -116,12 +136,15 @@ func TestWaitsForAnAddressAndCanBeInterrupted(t *testing.T) {
 	if err := interrupted.Wait(); interrupted.ProcessState.ExitCode() != 130 {
 		t.Errorf("after an interrupt: %v", err)
 	}
-	s.publish("shop", s.serveTLS(&tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		if strings.Contains(hello.ServerName, "*") {
-			return nil, errors.New("not a host")
-		}
-		return new(l.TLS(intermediate)), l.Cert.VerifyHostname(hello.ServerName)
-	}}))
+	s.publish(
+		"shop",
+		s.serveTLS(&tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if strings.Contains(hello.ServerName, "*") {
+				return nil, errors.New("not a host")
+			}
+			return new(l.TLS(intermediate)), l.Cert.VerifyHostname(hello.ServerName)
+		}}),
+	)
 	harness.Must(t, patient.Wait())
 }
 
@@ -142,7 +165,13 @@ func TestAHostWithAnRSAAndAnECDSACertificate(t *testing.T) {
 	s.expose("shop", "rsa", s.host("www"), address)
 	// While the Ingress names only the RSA one, the other is in its way.
 	s.run("rsa", "--check").Exits(1, "in Secret "+s.namespace+"/ecdsa")
-	s.kubectl("patch", "ingress/shop", "--type=json", "-p", `[{"op":"add","path":"/spec/tls/-","value":{"secretName":"ecdsa"}}]`)
+	s.kubectl(
+		"patch",
+		"ingress/shop",
+		"--type=json",
+		"-p",
+		`[{"op":"add","path":"/spec/tls/-","value":{"secretName":"ecdsa"}}]`,
+	)
 	s.wantStates(s.run("--check", "-o", "json").Exits(0), "Ingress shop www current", "Ingress shop www current")
 }
 

@@ -36,7 +36,17 @@ func (l leaf) expiry() string   { return l.Cert.NotAfter.Format(time.RFC3339) }
 
 // renew returns the arguments that store l in the Secret "web".
 func (s site) renew(l leaf, more ...string) []string {
-	return append([]string{"web", "--cert", s.file(l.chainPEM()), "--key", s.file(l.KeyPEM()), "--ca-file", s.file(root.CertPEM())}, more...)
+	return append(
+		[]string{
+			"web",
+			"--cert",
+			s.file(l.chainPEM()),
+			"--key",
+			s.file(l.KeyPEM()),
+			"--ca-file",
+			s.file(root.CertPEM()),
+		},
+		more...)
 }
 
 // listen hands each connection to handle, and then closes it.
@@ -67,7 +77,9 @@ func (s site) serve(certificates ...tls.Certificate) *net.TCPAddr {
 }
 
 func (s site) serveEach(pick func() tls.Certificate) *net.TCPAddr {
-	return s.serveTLS(&tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(pick()), nil }})
+	return s.serveTLS(
+		&tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return new(pick()), nil }},
+	)
 }
 
 // serves checks, as a browser that trusts the root would, that address presents l for host.
@@ -108,11 +120,17 @@ func (s site) publish(name string, addresses ...*net.TCPAddr) {
 	s.Helper()
 	ingress := s.getIngress(name)
 	for _, address := range addresses {
-		ingress.Status.LoadBalancer.Ingress = append(ingress.Status.LoadBalancer.Ingress, networkingv1.IngressLoadBalancerIngress{
-			IP: address.IP.String(), Ports: []networkingv1.IngressPortStatus{{Port: int32(address.Port), Protocol: "TCP"}},
-		})
+		ingress.Status.LoadBalancer.Ingress = append(
+			ingress.Status.LoadBalancer.Ingress,
+			networkingv1.IngressLoadBalancerIngress{
+				IP:    address.IP.String(),
+				Ports: []networkingv1.IngressPortStatus{{Port: int32(address.Port), Protocol: "TCP"}},
+			},
+		)
 	}
-	_, err := s.plane.Client.NetworkingV1().Ingresses(s.namespace).UpdateStatus(s.Context(), ingress, metav1.UpdateOptions{})
+	_, err := s.plane.Client.NetworkingV1().
+		Ingresses(s.namespace).
+		UpdateStatus(s.Context(), ingress, metav1.UpdateOptions{})
 	harness.Must(s, err)
 }
 

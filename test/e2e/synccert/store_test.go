@@ -59,15 +59,26 @@ func TestUpdateKeepsTheRestAndPrintsNoKey(t *testing.T) {
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	before := s.store("web", old, func(secret *corev1.Secret) {
 		secret.Type, secret.Data["dhparam"] = corev1.SecretTypeOpaque, []byte("kept")
-		secret.Labels, secret.Annotations = map[string]string{"team": "shop"}, map[string]string{"meta.helm.sh/release-name": "shop"}
+		secret.Labels, secret.Annotations = map[string]string{
+			"team": "shop",
+		}, map[string]string{
+			"meta.helm.sh/release-name": "shop",
+		}
 	})
-	result := s.run(s.renew(renewed, "-v=10")...).Exits(0, "applied by Helm", "- expires   "+old.expiry(), "+ expires   "+renewed.expiry())
+	result := s.run(s.renew(renewed, "-v=10")...).
+		Exits(0, "applied by Helm", "- expires   "+old.expiry(), "+ expires   "+renewed.expiry())
 	for _, key := range [][]byte{old.KeyPEM(), renewed.KeyPEM()} {
-		result.Lacks("PRIVATE KEY", strings.Split(string(key), "\n")[2], base64.StdEncoding.EncodeToString(key)[100:160])
+		result.Lacks(
+			"PRIVATE KEY",
+			strings.Split(string(key), "\n")[2],
+			base64.StdEncoding.EncodeToString(key)[100:160],
+		)
 	}
 	s.wantStored("web", renewed)
 	after := s.secret("web")
-	if after.Type != before.Type || string(after.Data["dhparam"]) != "kept" || !maps.Equal(after.Labels, before.Labels) || !maps.Equal(after.Annotations, before.Annotations) {
+	if after.Type != before.Type || string(after.Data["dhparam"]) != "kept" ||
+		!maps.Equal(after.Labels, before.Labels) ||
+		!maps.Equal(after.Annotations, before.Annotations) {
 		t.Errorf("type, other keys or metadata changed: %v", after.ObjectMeta)
 	}
 
@@ -193,7 +204,11 @@ func TestRefusesSecretsThatAreNotOursToWrite(t *testing.T) {
 	// The annotation has outlived its Certificate.
 	kept := map[string]string{"cert-manager.io/allow-direct-injection": "true", "team": "shop"}
 	s.store("web", old, func(secret *corev1.Secret) {
-		secret.Labels, secret.Annotations = map[string]string{"controller.cert-manager.io/fao": "true"}, maps.Clone(kept)
+		secret.Labels, secret.Annotations = map[string]string{
+			"controller.cert-manager.io/fao": "true",
+		}, maps.Clone(
+			kept,
+		)
 		for _, mark := range []string{"certificate-name", "issuer-name", "issuer-kind", "alt-names", "ip-sans", "subject-countries"} {
 			secret.Annotations["cert-manager.io/"+mark] = "gone"
 		}

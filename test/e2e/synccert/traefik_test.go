@@ -40,7 +40,14 @@ func (s site) startTraefik(port int, host string, l leaf, others ...site) string
 	process, err := testplane.StartProcess(command, filepath.Join(command.Dir, "traefik.log"))
 	harness.Must(s, err)
 	s.Cleanup(process.Kill)
-	harness.Must(s, process.WaitUntil(s.Context(), 2*time.Minute, func(ctx context.Context) error { return serves(ctx, address, host, l) }))
+	harness.Must(
+		s,
+		process.WaitUntil(
+			s.Context(),
+			2*time.Minute,
+			func(ctx context.Context) error { return serves(ctx, address, host, l) },
+		),
+	)
 	return address
 }
 
@@ -63,11 +70,16 @@ func TestTraefikIngress(t *testing.T) {
 	s.wantStates(s.run("web", "--address", address, "-o", "json").Exits(1, "does not cover its host "+s.host("api")),
 		"Ingress shop api default", "Ingress shop www current")
 
-	s.wantStates(s.run(s.renew(renewed, "--address", address, "-o", "json")...).Exits(0), "Ingress shop api current", "Ingress shop www current")
+	s.wantStates(
+		s.run(s.renew(renewed, "--address", address, "-o", "json")...).Exits(0),
+		"Ingress shop api current",
+		"Ingress shop www current",
+	)
 	harness.Must(t, serves(t.Context(), address, s.host("api"), renewed))
 	harness.Must(t, serves(t.Context(), address, s.host("www"), renewed))
 
-	s.run(s.renew(old, "--address", address, "--allow-host-loss")...).Exits(0, "expires before the one that it replaces")
+	s.run(s.renew(old, "--address", address, "--allow-host-loss")...).
+		Exits(0, "expires before the one that it replaces")
 	harness.Must(t, serves(t.Context(), address, s.host("www"), old))
 }
 
@@ -102,7 +114,11 @@ spec:
 
 	s.grant("Gateway", edge)
 	address := s.startTraefik(port, s.host("www"), old, edge)
-	s.wantStates(s.run(s.renew(renewed, "-o", "json")...).Exits(0), "Gateway edge api current", "Gateway edge www current")
+	s.wantStates(
+		s.run(s.renew(renewed, "-o", "json")...).Exits(0),
+		"Gateway edge api current",
+		"Gateway edge www current",
+	)
 	harness.Must(t, serves(t.Context(), address, s.host("api"), renewed))
 }
 

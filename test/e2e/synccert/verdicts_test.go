@@ -20,7 +20,10 @@ func TestTheAuditSeesWhatCertManagerCannotRenew(t *testing.T) {
 {apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: shop}, spec: {secretName: web}}
 ---
 {apiVersion: cert-manager.io/v1, kind: CertificateRequest, metadata: {name: shop-1, annotations: {cert-manager.io/certificate-name: shop}}}`)
-	s.setStatus("certificaterequest/shop-1", `{conditions: [{type: Ready, status: "False", message: the issuer is not ready}]}`)
+	s.setStatus(
+		"certificaterequest/shop-1",
+		`{conditions: [{type: Ready, status: "False", message: the issuer is not ready}]}`,
+	)
 	reader := harness.As(t, s.plane, "kubectl-secrets-sync-cert-check")
 	both := func(conditions string, code int, texts ...string) {
 		t.Helper()
@@ -31,7 +34,12 @@ func TestTheAuditSeesWhatCertManagerCannotRenew(t *testing.T) {
 	const failed = `{type: Issuing, status: "False", reason: Failed, message: rate limited, observedGeneration: 1}`
 	both(failed, 1, "rate limited", "cmctl status certificate -n "+s.namespace+" shop")
 	both(`{type: Issuing, status: "True"}`, 0, "cert-manager is issuing", "the issuer is not ready")
-	both(`{type: Issuing, status: "True", lastTransitionTime: "2020-01-01T00:00:00Z"}`, 1, "more than an hour", "the issuer is not ready")
+	both(
+		`{type: Issuing, status: "True", lastTransitionTime: "2020-01-01T00:00:00Z"}`,
+		1,
+		"over an hour",
+		"the issuer is not ready",
+	)
 	s.run("web", "--wait-timeout=1s").Exits(1, "CertificateRequest shop-1 says: the issuer is not ready")
 	s.kubectl("patch", "certificate/shop", "--type=merge", "-p", "spec: {revisionHistoryLimit: 2}")
 	both(failed+`, {type: Ready, status: "True", observedGeneration: 2}`, 0)
@@ -49,8 +57,13 @@ func TestIstioTakesAGrantedSecretFromAnotherNamespace(t *testing.T) {
 {apiVersion: v1, kind: Service, metadata: {name: gateway}, spec: {type: LoadBalancer, selector: {istio: %[1]s}, ports: [{port: %[2]d}]}}
 `, s.namespace, port)
 	edge.setStatus("service/gateway", `{loadBalancer: {ingress: [{ip: 127.0.0.1}]}}`)
-	s.create(`{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: mesh}, spec: {selector: {istio: %[1]s},
-servers: [{port: {number: %[2]d}, hosts: [%[3]s], tls: {credentialName: "kubernetes-gateway://%[1]s/web"}}]}}`, s.namespace, port, s.host("www"))
+	s.create(
+		`{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: mesh}, spec: {selector: {istio: %[1]s},
+servers: [{port: {number: %[2]d}, hosts: [%[3]s], tls: {credentialName: "kubernetes-gateway://%[1]s/web"}}]}}`,
+		s.namespace,
+		port,
+		s.host("www"),
+	)
 
 	s.run("web", "--check").Exits(0, "no ReferenceGrant in namespace "+s.namespace)
 	s.grant("Gateway", edge)
@@ -104,7 +117,8 @@ func TestAServerThatReadsTheSecretThroughTheAPI(t *testing.T) {
 	s.store(name, renewed)
 	s.wantStates(s.run("--check", "-o", "json").Exits(1, "--restart-stale"), "Deployment argocd cd stale")
 	s.store("unused", renewed)
-	s.run("unused", "--restart-stale", "--address", address.String(), "--wait-timeout=1s").Exits(1, "found nothing to restart")
+	s.run("unused", "--restart-stale", "--address", address.String(), "--wait-timeout=1s").
+		Exits(1, "found nothing to restart")
 
 	s.run(name, "--restart-stale", "--wait-timeout=4s").Exits(1, "argocd (api)", "was restarted")
 	s.finishRollout("argocd", 2, func() { serving.Store(&renewed) })
@@ -120,7 +134,8 @@ func TestAHostThatGetsADefaultCertificateMustBeCovered(t *testing.T) {
 	defer s.kubectl("delete", "ingress/bare")
 	s.run("web", "--check", "--address", s.serve(l.TLS(intermediate)).String()).
 		Exits(1, "serves it as the default for "+s.host("bare"))
-	s.run("web", "--check", "--address", s.serve(l.TLS(intermediate), own.TLS(intermediate)).String()).Exits(0, "Verified.")
+	s.run("web", "--check", "--address", s.serve(l.TLS(intermediate), own.TLS(intermediate)).String()).
+		Exits(0, "Verified.")
 }
 
 func TestStaleSinceTheCertificateWasWritten(t *testing.T) {
@@ -128,14 +143,17 @@ func TestStaleSinceTheCertificateWasWritten(t *testing.T) {
 	s := newSite(t)
 	secret, written := s.store("web", issue(s.host("www"))), time.Now().Add(-5*time.Hour).UTC().Truncate(time.Second)
 	secret.ManagedFields[0].Time, secret.Labels = new(metav1.NewTime(written)), map[string]string{"labelled": "later"}
-	_, err := s.plane.Client.CoreV1().Secrets(s.namespace).Update(t.Context(), secret, metav1.UpdateOptions{FieldManager: "another"})
+	_, err := s.plane.Client.CoreV1().
+		Secrets(s.namespace).
+		Update(t.Context(), secret, metav1.UpdateOptions{FieldManager: "another"})
 	harness.Must(t, err)
 	s.expose("shop", "web", s.host("www"), s.serve(issue(s.host("www"), ageing).TLS(intermediate)))
 
 	s.run("web", "--check").Exits(1, "written   "+written.Format(time.RFC3339))
 	s.run("--check").Exits(1, "stale for at least ", "in the Secret by "+written.Format(time.RFC3339))
 	got := harness.JSON[report](s.run("--check", "-o", "json")).Secrets[0]
-	if stale := got.Consumers[0].Endpoints[0].StaleSeconds; !got.WrittenAt.Equal(written) || stale < 5*3600-2 || stale > 6*3600 {
+	if stale := got.Consumers[0].Endpoints[0].StaleSeconds; !got.WrittenAt.Equal(written) || stale < 5*3600-2 ||
+		stale > 6*3600 {
 		t.Errorf("written at %s, and stale for %d s", got.WrittenAt, stale)
 	}
 }

@@ -28,12 +28,24 @@ func holding(p *testcert.Pair) func(*corev1.Secret) {
 
 func TestTheAPIServerStillReachesAWebhookAfterARenewal(t *testing.T) {
 	s := newSite(t)
-	old, renewed := testcert.SelfSigned("hook", testcert.Hosts("127.0.0.1"), ageing), testcert.SelfSigned("hook", testcert.Hosts("127.0.0.1"))
+	old, renewed := testcert.SelfSigned(
+		"hook",
+		testcert.Hosts("127.0.0.1"),
+		ageing,
+	), testcert.SelfSigned(
+		"hook",
+		testcert.Hosts("127.0.0.1"),
+	)
 	before := s.store("web", leaf{old}, holding(old))
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review admissionv1.AdmissionReview
 		if json.NewDecoder(r.Body).Decode(&review) == nil {
-			review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true, Patch: []byte(`[{"op":"add","path":"/data","value":{"seen":"yes"}}]`), PatchType: new(admissionv1.PatchTypeJSONPatch)}
+			review.Response = &admissionv1.AdmissionResponse{
+				UID:       review.Request.UID,
+				Allowed:   true,
+				Patch:     []byte(`[{"op":"add","path":"/data","value":{"seen":"yes"}}]`),
+				PatchType: new(admissionv1.PatchTypeJSONPatch),
+			}
 			_ = json.NewEncoder(w).Encode(review) // The API server is the judge.
 		}
 	}))
@@ -62,7 +74,9 @@ webhooks:
 `, s.namespace, server.URL, encoded(old.CertPEM()))
 	defer s.kubectl("delete", "mutatingwebhookconfiguration", s.namespace)
 	called := func() error {
-		created, err := s.plane.Client.CoreV1().ConfigMaps(s.namespace).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "c"}}, metav1.CreateOptions{})
+		created, err := s.plane.Client.CoreV1().
+			ConfigMaps(s.namespace).
+			Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "c"}}, metav1.CreateOptions{})
 		if err == nil && created.Data["seen"] == "" {
 			return errNotYet
 		}
@@ -71,9 +85,11 @@ webhooks:
 	harness.Eventually(t, called)
 
 	renew := s.args("web", "--cert", s.file(renewed.CertPEM(), renewed.KeyPEM()))
-	harness.Run(t, s.plane.Kubeconfig, renew...).Exits(1, "the caBundle of MutatingWebhookConfiguration "+s.namespace+" does not trust", "--update-ca-bundles")
+	harness.Run(t, s.plane.Kubeconfig, renew...).
+		Exits(1, "the caBundle of MutatingWebhookConfiguration "+s.namespace+" does not trust", "--update-ca-bundles")
 	renew = append(renew, "--update-ca-bundles")
-	harness.Run(t, harness.As(t, s.plane, "kubectl-secrets-sync-cert"), renew...).Exits(2, "missing permission to patch mutatingwebhookconfigurations")
+	harness.Run(t, harness.As(t, s.plane, "kubectl-secrets-sync-cert"), renew...).
+		Exits(2, "missing permission to patch mutatingwebhookconfigurations")
 	s.wantUntouched(before)
 	harness.Run(t, harness.As(t, s.plane, "kubectl-secrets-sync-cert", "kubectl-secrets-sync-cert-ca-bundles"), renew...).
 		Exits(0, "the new root was added", "Verified.")
@@ -87,9 +103,19 @@ webhooks:
 	s.run("--check").Exits(1, "does not trust the certificate")
 
 	elsewhere := testcert.SelfSigned("hook", testcert.Hosts("other.test"))
-	s.kubectl("patch", "mutatingwebhookconfiguration", s.namespace, "--type=json", "-p",
-		fmt.Sprintf(`[{"op":"replace","path":"/webhooks/0/clientConfig/caBundle","value":%q}]`, encoded(renewed.CertPEM(), elsewhere.CertPEM())))
-	s.run("web", "--cert", s.file(elsewhere.CertPEM(), elsewhere.KeyPEM()), "--allow-host-loss").Exits(1, "at 127.0.0.1, which the certificate does not cover")
+	s.kubectl(
+		"patch",
+		"mutatingwebhookconfiguration",
+		s.namespace,
+		"--type=json",
+		"-p",
+		fmt.Sprintf(
+			`[{"op":"replace","path":"/webhooks/0/clientConfig/caBundle","value":%q}]`,
+			encoded(renewed.CertPEM(), elsewhere.CertPEM()),
+		),
+	)
+	s.run("web", "--cert", s.file(elsewhere.CertPEM(), elsewhere.KeyPEM()), "--allow-host-loss").
+		Exits(1, "at 127.0.0.1, which the certificate does not cover")
 	// The host is lost by now, and only a handshake with the URL ties the webhook to the Secret.
 	s.run("web", "--check").Exits(1, "at 127.0.0.1, which the certificate does not cover")
 }
@@ -99,7 +125,11 @@ func TestEveryKindOfCABundleGetsTheRoot(t *testing.T) {
 	host := "hook." + s.namespace + ".svc"
 	old, renewed := testcert.SelfSigned("hook", testcert.Hosts(host), ageing), issue(host)
 	s.store("web", leaf{old}, holding(old))
-	objects := []string{"validatingwebhookconfiguration/" + s.namespace, "apiservice/v1." + s.namespace + ".test", "crd/things." + s.namespace + ".example"}
+	objects := []string{
+		"validatingwebhookconfiguration/" + s.namespace,
+		"apiservice/v1." + s.namespace + ".test",
+		"crd/things." + s.namespace + ".example",
+	}
 	s.create(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -130,7 +160,12 @@ spec:
 	s.run(s.renew(renewed, "--update-ca-bundles")...).Exits(0, "no Pod was seen to serve")
 	want := encoded(old.CertPEM(), root.CertPEM())
 	for _, object := range objects {
-		if got := s.kubectl("get", object, "-o", "jsonpath={.webhooks[1].clientConfig.caBundle}{.spec.caBundle}{.spec.conversion..caBundle}"); got != want {
+		if got := s.kubectl(
+			"get",
+			object,
+			"-o",
+			"jsonpath={.webhooks[1].clientConfig.caBundle}{.spec.caBundle}{.spec.conversion..caBundle}",
+		); got != want {
 			t.Errorf("%s does not have the old root and then the new", object)
 		}
 	}

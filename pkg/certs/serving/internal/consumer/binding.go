@@ -56,17 +56,11 @@ type Binding struct {
 	part string
 }
 
-func (b Binding) String() string {
-	if b.Object.Namespace == "" {
-		return b.Kind + " " + b.Object.Name
-	}
-	return b.Kind + " " + b.Object.String()
-}
+func (b Binding) String() string { return b.Kind + " " + strings.TrimPrefix(b.Object.String(), "/") }
 
 // Hosts returns the hosts for which the consumer should present a certificate that has
 // the given DNS names. The one empty host stands for connections without SNI.
-func (b Binding) Hosts(names []string) []string {
-	var hosts []string
+func (b Binding) Hosts(names []string) (hosts []string) {
 	for _, pattern := range b.listed {
 		within := b.namesWithin(pattern, names)
 		if len(within) == 0 && pattern != anyHost {
@@ -136,9 +130,7 @@ func Covers(names []string, host string) bool {
 	return slices.Contains(names, host) || slices.Contains(names, "*."+parent)
 }
 
-func address(host string, port int32) string {
-	return net.JoinHostPort(host, strconv.Itoa(int(port)))
-}
+func address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
 
 // IsDeclared reports whether Find read the binding from an object.
 func (b Binding) IsDeclared() bool { return b.kind != nil }
@@ -161,7 +153,7 @@ func (s service) hosts() []string {
 }
 
 // addresses takes a port as Istio does: for the Service's port, or else its target.
-func (s service) addresses(port int32) []string {
+func (s service) addresses(port int32) (addresses []string) {
 	i := slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port })
 	if i < 0 {
 		i = slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.TargetPort.IntVal == port })
@@ -169,7 +161,6 @@ func (s service) addresses(port int32) []string {
 	if i < 0 {
 		return nil
 	}
-	var addresses []string
 	for _, host := range s.hosts() {
 		addresses = append(addresses, address(host, s.Spec.Ports[i].Port))
 	}

@@ -77,7 +77,8 @@ spec: {subdomain: shop, tls: {externalCertificate: {name: web}}}
 status: {ingress: [
   {host: shop.a.test, routerCanonicalHostname: router.a.test},
   {host: shop.a.test, routerCanonicalHostname: router.b.test, conditions: [{type: Admitted, status: "False", reason: NoAccess}]}]}`).bindings()[0]
-	if !slices.Equal(b.Addresses, []string{"router.a.test:443"}) || !slices.Equal(b.Hosts(nil), []string{"shop.a.test"}) ||
+	if !slices.Equal(b.Addresses, []string{"router.a.test:443"}) ||
+		!slices.Equal(b.Hosts(nil), []string{"shop.a.test"}) ||
 		len(b.Notes) != 1 ||
 		!strings.Contains(b.Notes[0], "NoAccess") {
 		t.Errorf("got %+v", b)

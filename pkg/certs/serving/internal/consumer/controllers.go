@@ -21,12 +21,9 @@ import (
 func (s *search) defaultBinding(
 	ctx context.Context, controller string, secret types.NamespacedName, addresses []string,
 ) (Binding, error) {
-	ingresses, err := s.ingresses.get(func() (all []networkingv1.Ingress, _ error) {
-		err := each(ctx, s, Ingresses.GroupResource(), anyNamespace, appendTo(&all))
-		return all, err
-	})
+	all, err := list[networkingv1.Ingress](ctx, s, ingresses, s.scope(), anyNamespace)
 	b := Binding{Secret: secret, Addresses: slices.Clone(addresses), Inferred: true, isDefault: true}
-	for _, ingress := range ingresses {
+	for _, ingress := range all {
 		for _, entry := range ingress.Spec.TLS {
 			if entry.SecretName != "" {
 				if (types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}) != secret {
@@ -108,7 +105,7 @@ func (s *search) controllerBindings(ctx context.Context, c controller) ([]Bindin
 	if secret.Name == "" || secret.Namespace == "" || s.namespace != "" && secret.Namespace != s.namespace {
 		return nil, nil
 	}
-	fronts, err := s.servicesIn(ctx, c.Meta.Namespace)
+	fronts, err := list[service](ctx, s, services, kube.Scope{Namespace: c.Meta.Namespace}, ownNamespace)
 	var addresses []string
 	for _, front := range fronts {
 		for _, port := range front.Spec.Ports {
@@ -151,8 +148,7 @@ var (
 )
 
 // ruleHosts returns the hosts that a rule names outright.
-func ruleHosts(rule string) []string {
-	var hosts []string
+func ruleHosts(rule string) (hosts []string) {
 	for _, matcher := range hostMatcher.FindAllStringSubmatch(rule, -1) {
 		for _, host := range quoted.FindAllStringSubmatch(matcher[2], -1) {
 			if negated := matcher[1] != ""; !negated {
@@ -185,12 +181,8 @@ type tlsStore struct {
 	} `json:"spec"`
 }
 
-func (s *search) tlsStoreBindings(ctx context.Context, o tlsStore) ([]Binding, error) {
+func (s *search) tlsStoreBindings(ctx context.Context, o tlsStore) (bindings []Binding, _ error) {
 	addresses, err := s.traefikAddresses(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	var bindings []Binding
 	for _, certificate := range append(o.Spec.Certificates, o.Spec.DefaultCertificate) {
 		secret := types.NamespacedName{Namespace: o.Meta.Namespace, Name: certificate.SecretName}
 		if secret.Name == "" || slices.ContainsFunc(bindings, func(b Binding) bool { return b.Secret == secret }) {
@@ -206,23 +198,20 @@ func (s *search) tlsStoreBindings(ctx context.Context, o tlsStore) ([]Binding, e
 		}
 		bindings = append(bindings, b)
 	}
-	return bindings, nil
+	return bindings, err
 }
 
 // traefikAddresses finds Traefik by its Helm chart's Service, whose ports are named after
 // the entry points. Of several Traefiks, nothing says which one serves an object.
-func (s *search) traefikAddresses(ctx context.Context, entryPoints []string) ([]string, error) {
-	fronts, err := s.traefik.get(func() ([]service, error) {
-		all, err := kube.List[service](ctx, s.clients, services, kube.Scope{Labels: "app.kubernetes.io/name=traefik"})
-		return slices.DeleteFunc(all, func(s service) bool { return len(s.hosts()) == 0 }), unlessForbidden(err)
-	})
+func (s *search) traefikAddresses(ctx context.Context, entryPoints []string) (addresses []string, _ error) {
+	all, err := list[service](ctx, s, services, kube.Scope{Labels: "app.kubernetes.io/name=traefik"}, ownNamespace)
+	fronts := slices.DeleteFunc(slices.Clone(all), func(s service) bool { return len(s.hosts()) == 0 })
 	if err != nil || len(fronts) != 1 {
-		return nil, err
+		return nil, unlessForbidden(err)
 	}
 	if len(entryPoints) == 0 {
 		return fronts[0].addresses(httpsPort), nil
 	}
-	var addresses []string
 	for _, port := range fronts[0].Spec.Ports {
 		if slices.Contains(entryPoints, port.Name) && port.Port != httpPort {
 			addresses = append(addresses, fronts[0].addresses(port.Port)...)

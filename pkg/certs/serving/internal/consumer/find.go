@@ -1,12 +1,12 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 
-	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -43,21 +43,22 @@ func NewFinder(clients *kube.Clients, catalog kube.Catalog, namespace string) (*
 // Permissions returns what Find cannot do without on this cluster.
 func (f *Finder) Permissions() []kube.Permission {
 	var permissions []kube.Permission
-	list := func(resource schema.GroupResource, namespace string) {
+	need := func(resource schema.GroupResource, namespace string) {
 		if _, served := f.catalog.Find(resource); served {
 			permissions = append(permissions, kube.Permission{Verb: "list", Resource: resource, Namespace: namespace})
 		}
 	}
-	list(referenceGrants, f.namespace)
+	need(referenceGrants, f.namespace)
 	for _, k := range kinds {
-		if k.need == required && k.resource != istioGateways {
-			list(k.resource, f.namespace)
+		if k.need == required && k.reach == anyNamespace {
+			need(k.resource, "")
+		} else if k.need == required {
+			need(k.resource, f.namespace)
 		}
 	}
 	if _, served := f.catalog.Find(istioGateways); served {
-		list(istioGateways, "")
-		list(pods.GroupResource(), f.namespace)
-		list(services.GroupResource(), f.namespace)
+		need(pods, f.namespace)
+		need(services, f.namespace)
 	}
 	return permissions
 }
@@ -65,10 +66,10 @@ func (f *Finder) Permissions() []kube.Permission {
 // Find returns every binding, and the resources that may hold more but could not be listed.
 // Bindings of other namespaces' Secrets may be among them.
 func (f *Finder) Find(ctx context.Context) (found []Binding, unread []schema.GroupResource, err error) {
-	s := &search{Finder: f, unread: slices.Clone(f.undiscovered), services: map[string][]service{}}
+	s := &search{Finder: f, unread: slices.Clone(f.undiscovered), lists: map[string]any{}}
 	for i := range kinds {
 		k := &kinds[i]
-		err := each(ctx, s, k.resource, k.reach, s.collect(ctx, k))
+		err := each(ctx, s, k.resource, s.scope(), k.reach, s.collect(ctx, k))
 		if k.need == optional && apierrors.IsForbidden(err) {
 			s.unread = append(s.unread, k.resource)
 		} else if err != nil {
@@ -78,21 +79,19 @@ func (f *Finder) Find(ctx context.Context) (found []Binding, unread []schema.Gro
 	return s.found, s.unread, nil
 }
 
-// Reload returns the binding as it is now. It reports false if the binding is gone.
-func (f *Finder) Reload(ctx context.Context, old Binding) (Binding, bool, error) {
+// Reload returns the binding as it is now. It reports false if the binding is known to be gone.
+func (f *Finder) Reload(ctx context.Context, old Binding) (Binding, bool) {
 	if old.kind == nil {
-		return old, true, nil
+		return old, true
 	}
-	s := &search{Finder: f, services: map[string][]service{}}
-	if err := eachIn(ctx, s, old.kind.resource, kube.Named(old.Object), s.collect(ctx, old.kind)); err != nil {
-		return old, true, err
-	}
+	s := &search{Finder: f, lists: map[string]any{}}
+	err := each(ctx, s, old.kind.resource, kube.Named(old.Object), ownNamespace, s.collect(ctx, old.kind))
 	for _, b := range s.found {
 		if b.Unclear == "" && b.Secret == old.Secret && b.Listener == old.Listener && b.part == old.part {
-			return b, true, nil
+			return b, true
 		}
 	}
-	return old, false, nil
+	return old, err != nil
 }
 
 // search is one look at the cluster. It reads each supporting resource at most once.
@@ -100,13 +99,11 @@ type search struct {
 	*Finder
 	found  []Binding
 	unread []schema.GroupResource
-
-	grants       cached[[]referenceGrant]
-	services     map[string][]service
-	listenerSets cached[[]gateway]
-	ingresses    cached[[]networkingv1.Ingress]
-	traefik      cached[[]service]
+	// lists has what list has returned, by request.
+	lists map[string]any
 }
+
+func (f *Finder) scope() kube.Scope { return kube.Scope{Namespace: f.namespace} }
 
 func (s *search) collect(ctx context.Context, k *kind) func(json.RawMessage) error {
 	return func(data json.RawMessage) error {
@@ -117,10 +114,7 @@ func (s *search) collect(ctx context.Context, k *kind) func(json.RawMessage) err
 		var object struct {
 			Meta types.NamespacedName `json:"metadata"`
 		}
-		if err := json.Unmarshal(data, &object); err != nil {
-			return err
-		}
-		if err != nil {
+		if err := cmp.Or(json.Unmarshal(data, &object), err); err != nil {
 			return fmt.Errorf("reading %s %s: %w", k.name, object.Meta, err)
 		}
 		for _, b := range bindings {
@@ -131,60 +125,51 @@ func (s *search) collect(ctx context.Context, k *kind) func(json.RawMessage) err
 	}
 }
 
-// each visits the objects within reach of the Secrets, as far as the user may list them.
+// each visits the objects within reach of the scope, as far as the user may list them.
 func each[T any](
-	ctx context.Context, s *search, resource schema.GroupResource, within reach, visit func(T) error,
+	ctx context.Context, s *search, resource schema.GroupResource, scope kube.Scope, within reach, visit func(T) error,
 ) error {
-	namespaces := []string{s.namespace}
-	if within != ownNamespace && s.namespace != "" {
+	served, ok := s.catalog.Find(resource)
+	if !ok {
+		return nil
+	}
+	namespaces := []string{scope.Namespace}
+	if within != ownNamespace && scope.Namespace != "" {
 		started := false
-		err := eachIn(ctx, s, resource, kube.Scope{}, func(object T) error {
+		err := kube.Each(ctx, s.clients, served.GroupVersionResource, kube.Scope{}, func(object T) error {
 			started = true
 			return visit(object)
 		})
 		if started || !apierrors.IsForbidden(err) {
 			return err
-		}
-		if within == anyNamespace {
+		} else if within == anyNamespace {
 			s.unread = append(s.unread, resource)
-		} else {
-			namespaces, err = s.grantedNamespaces(ctx)
-			if err != nil {
-				return err
-			}
+		} else if namespaces, err = s.grantedNamespaces(ctx); err != nil {
+			return err
 		}
 	}
-	for _, namespace := range namespaces {
-		if err := eachIn(ctx, s, resource, kube.Scope{Namespace: namespace}, visit); err != nil {
+	for _, scope.Namespace = range namespaces {
+		if err := kube.Each(ctx, s.clients, served.GroupVersionResource, scope, visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func eachIn[T any](
-	ctx context.Context, s *search, resource schema.GroupResource, scope kube.Scope, visit func(T) error,
-) error {
-	served, ok := s.catalog.Find(resource)
-	if !ok {
+// list is each for the objects that bindings depend on. They are shared, and must not be changed.
+func list[T any](
+	ctx context.Context, s *search, resource schema.GroupResource, scope kube.Scope, within reach,
+) (items []T, err error) {
+	request := fmt.Sprint(resource, scope, within)
+	if earlier, ok := s.lists[request].(func() ([]T, error)); ok {
+		return earlier()
+	}
+	err = each(ctx, s, resource, scope, within, func(item T) error {
+		items = append(items, item)
 		return nil
-	}
-	return kube.Each(ctx, s.clients, served.GroupVersionResource, scope, visit)
-}
-
-// servicesIn returns the Services of a namespace, or of all.
-func (s *search) servicesIn(ctx context.Context, namespace string) (_ []service, err error) {
-	if _, listed := s.services[namespace]; !listed {
-		s.services[namespace], err = kube.List[service](ctx, s.clients, services, kube.Scope{Namespace: namespace})
-	}
-	return s.services[namespace], err
-}
-
-func appendTo[T any](list *[]T) func(T) error {
-	return func(item T) error {
-		*list = append(*list, item)
-		return nil
-	}
+	})
+	s.lists[request] = func() ([]T, error) { return items, err }
+	return items, err
 }
 
 // unlessForbidden is for lists that only help to find an address or a host.
@@ -195,27 +180,14 @@ func unlessForbidden(err error) error {
 	return err
 }
 
-type cached[T any] struct {
-	value  T
-	loaded bool
-}
-
-func (c *cached[T]) get(load func() (T, error)) (_ T, err error) {
-	if !c.loaded {
-		c.value, err = load()
-		c.loaded = err == nil
-	}
-	return c.value, err
-}
-
-// Ingresses is the one resource here that is also written to.
-var Ingresses = networkingv1.SchemeGroupVersion.WithResource("ingresses")
-
 var (
-	gateways      = resource(gatewayGroup, "gateways")
-	listenerSets  = resource(gatewayGroup, "listenersets")
-	xListenerSets = resource("gateway.networking.x-k8s.io", "xlistenersets")
-	istioGateways = resource("networking.istio.io", "gateways")
+	ingresses       = resource("networking.k8s.io", "ingresses")
+	gateways        = resource(gatewayGroup, "gateways")
+	listenerSets    = resource(gatewayGroup, "listenersets")
+	xListenerSets   = resource("gateway.networking.x-k8s.io", "xlistenersets")
+	istioGateways   = resource("networking.istio.io", "gateways")
+	referenceGrants = resource(gatewayGroup, "referencegrants")
+	pods, services  = resource("", "pods"), resource("", "services")
 
 	traefikRoutes, traefikStores = linked((*search).ingressRouteBindings), linked((*search).tlsStoreBindings)
 )
@@ -224,7 +196,7 @@ var (
 // bindings, and "list" in deploy/rbac/sync-cert.yaml. It must not be required: users have
 // roles that were made without it.
 var kinds = []kind{
-	{"Ingress", Ingresses.GroupResource(), ownNamespace, required, plain(ingressBindings)},
+	{"Ingress", ingresses, ownNamespace, required, plain(ingressBindings)},
 	{"Gateway", gateways, grantedNamespaces, required, linked((*search).gatewayBindings)},
 	{"ListenerSet", listenerSets, grantedNamespaces, required, linked((*search).gatewayBindings)},
 	{"XListenerSet", xListenerSets, grantedNamespaces, optional, linked((*search).gatewayBindings)},

@@ -16,8 +16,6 @@ import (
 
 const gatewayGroup = "gateway.networking.k8s.io"
 
-var referenceGrants = resource(gatewayGroup, "referencegrants")
-
 // gateway is a Gateway or a ListenerSet.
 type gateway struct {
 	metav1.TypeMeta
@@ -33,18 +31,13 @@ type gateway struct {
 		} `json:"allowedListeners"`
 	} `json:"spec"`
 	Status struct {
-		Conditions []metav1.Condition `json:"conditions"`
-		Addresses  []gatewayAddress   `json:"addresses"`
+		Conditions []metav1.Condition             `json:"conditions"`
+		Addresses  []struct{ Type, Value string } `json:"addresses"`
 		Listeners  []struct {
 			Name       string             `json:"name"`
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"listeners"`
 	} `json:"status"`
-}
-
-type gatewayAddress struct {
-	Type  string `json:"type"`
-	Value string `json:"value"`
 }
 
 type listener struct {
@@ -72,13 +65,11 @@ func (r reference) from(namespace string) types.NamespacedName {
 	return types.NamespacedName{Namespace: cmp.Or(r.Namespace, namespace), Name: r.Name}
 }
 
-func (g gateway) name() types.NamespacedName {
-	return types.NamespacedName{Namespace: g.Meta.Namespace, Name: g.Meta.Name}
-}
-
+func (g gateway) name() types.NamespacedName   { return qualified(g.Meta.Name, g.Meta.Namespace) }
 func (g gateway) parent() types.NamespacedName { return g.Spec.ParentRef.from(g.Meta.Namespace) }
 
-func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Binding, err error) {
+func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Binding, _ error) {
+	from := reference{Group: g.GroupVersionKind().Group, Kind: g.Kind, Namespace: g.Meta.Namespace}
 	var family []gateway
 	var detached string
 	for _, l := range g.Spec.Listeners {
@@ -91,24 +82,15 @@ func (s *search) gatewayBindings(ctx context.Context, g gateway) (bindings []Bin
 				bindings = append(bindings, Binding{Secret: secret, Unclear: "it names " + ref.Kind + " " + ref.Name})
 				continue
 			}
-			if family == nil {
+			denial, err := s.denial(ctx, secret, from)
+			if family == nil && err == nil {
 				family, detached, err = s.family(ctx, g)
-				if err != nil {
-					return nil, err
-				}
+			}
+			if err != nil {
+				return nil, err
 			}
 			b := g.binding(l, secret, family)
-			b.Void = cmp.Or(detached, b.Void)
-			if secret.Namespace != g.Meta.Namespace {
-				grants, err := s.referenceGrants(ctx)
-				if err != nil {
-					return nil, err
-				}
-				from := reference{Group: g.GroupVersionKind().Group, Kind: g.Kind, Namespace: g.Meta.Namespace}
-				if !permits(grants, from, secret) {
-					b.Void = "no ReferenceGrant in namespace " + secret.Namespace + " permits that"
-				}
-			}
+			b.Void = cmp.Or(denial, detached, b.Void)
 			bindings = append(bindings, b)
 		}
 	}
@@ -155,24 +137,26 @@ type referenceGrant struct {
 	} `json:"spec"`
 }
 
-func permits(grants []referenceGrant, from reference, secret types.NamespacedName) bool {
+// denial says why none of the referrers, which are in one namespace, gets the Secret, or returns "".
+func (s *search) denial(ctx context.Context, secret types.NamespacedName, from ...reference) (string, error) {
+	if secret.Namespace == from[0].Namespace {
+		return "", nil
+	}
+	grants, err := list[referenceGrant](ctx, s, referenceGrants, s.scope(), ownNamespace)
+	isFrom := func(r reference) bool { return slices.Contains(from, r) }
 	isTo := func(to reference) bool { return to.isSecret() && (to.Name == "" || to.Name == secret.Name) }
-	return slices.ContainsFunc(grants, func(g referenceGrant) bool {
-		return g.Meta.Namespace == secret.Namespace && slices.Contains(g.Spec.From, from) &&
-			slices.ContainsFunc(g.Spec.To, isTo)
-	})
-}
-
-func (s *search) referenceGrants(ctx context.Context) ([]referenceGrant, error) {
-	return s.grants.get(func() (grants []referenceGrant, _ error) {
-		err := eachIn(ctx, s, referenceGrants, kube.Scope{Namespace: s.namespace}, appendTo(&grants))
-		return grants, err
-	})
+	for _, g := range grants {
+		if g.Meta.Namespace == secret.Namespace && slices.ContainsFunc(g.Spec.From, isFrom) &&
+			slices.ContainsFunc(g.Spec.To, isTo) {
+			return "", nil
+		}
+	}
+	return "no ReferenceGrant in namespace " + secret.Namespace + " permits that to namespace " + from[0].Namespace, err
 }
 
 // grantedNamespaces returns the Secrets' namespace and those that may refer to Secrets in it.
 func (s *search) grantedNamespaces(ctx context.Context) ([]string, error) {
-	grants, err := s.referenceGrants(ctx)
+	grants, err := list[referenceGrant](ctx, s, referenceGrants, s.scope(), ownNamespace)
 	namespaces := []string{s.namespace}
 	for _, grant := range grants {
 		for _, from := range grant.Spec.From {
@@ -187,34 +171,25 @@ func (s *search) grantedNamespaces(ctx context.Context) ([]string, error) {
 // family returns g's Gateway, and then the ListenerSets attached to that in their order of
 // precedence. For a ListenerSet that is not attached, it says why instead.
 func (s *search) family(ctx context.Context, g gateway) (members []gateway, detached string, err error) {
-	if g.Spec.ParentRef.Name == "" {
-		members = []gateway{g}
-	} else {
-		if err := eachIn(ctx, s, gateways, kube.Named(g.parent()), appendTo(&members)); err != nil {
-			return nil, "", err
-		}
+	members = []gateway{g}
+	if g.Spec.ParentRef.Name != "" {
+		members, err = list[gateway](ctx, s, gateways, kube.Named(g.parent()), ownNamespace)
 		if len(members) == 0 {
-			return nil, "its Gateway " + g.parent().String() + " does not exist", nil
-		}
-		if !s.attaches(ctx, g, members[0]) {
+			return nil, "its Gateway " + g.parent().String() + " does not exist", err
+		} else if !s.attaches(ctx, g, members[0]) {
 			return nil, "Gateway " + g.parent().String() + " does not allow it to attach (spec.allowedListeners)", nil
 		}
 	}
-	sets, err := s.listenerSets.get(func() (sets []gateway, _ error) {
-		err := cmp.Or(each(ctx, s, listenerSets, grantedNamespaces, appendTo(&sets)),
-			unlessForbidden(each(ctx, s, xListenerSets, grantedNamespaces, appendTo(&sets))))
-		slices.SortFunc(sets, func(a, b gateway) int {
-			return cmp.Or(a.Meta.CreationTimestamp.Compare(b.Meta.CreationTimestamp.Time),
-				cmp.Compare(a.name().String(), b.name().String()))
-		})
-		return sets, err
+	stable, err := list[gateway](ctx, s, listenerSets, s.scope(), grantedNamespaces)
+	experimental, optionalErr := list[gateway](ctx, s, xListenerSets, s.scope(), grantedNamespaces)
+	sets := slices.DeleteFunc(slices.Concat(stable, experimental), func(set gateway) bool {
+		return set.parent() != members[0].name() || !s.attaches(ctx, set, members[0])
 	})
-	for _, set := range sets {
-		if set.parent() == members[0].name() && s.attaches(ctx, set, members[0]) {
-			members = append(members, set)
-		}
-	}
-	return members, "", err
+	slices.SortFunc(sets, func(a, b gateway) int {
+		return cmp.Or(a.Meta.CreationTimestamp.Compare(b.Meta.CreationTimestamp.Time),
+			cmp.Compare(a.name().String(), b.name().String()))
+	})
+	return slices.Concat(members, sets), "", cmp.Or(err, unlessForbidden(optionalErr))
 }
 
 // attaches follows the Gateway's allowedListeners, whose default is none.

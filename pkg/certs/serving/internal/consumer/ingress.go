@@ -52,8 +52,7 @@ func ingressBindings(ingress *networkingv1.Ingress) []Binding {
 	return bindings
 }
 
-func ingressAddresses(ingress *networkingv1.Ingress) []string {
-	var addresses []string
+func ingressAddresses(ingress *networkingv1.Ingress) (addresses []string) {
 	for _, balancer := range ingress.Status.LoadBalancer.Ingress {
 		var ports []int32
 		for _, port := range balancer.Ports {
@@ -157,7 +156,7 @@ type route struct {
 }
 
 // bindings has one for each host, as each router can give the Route another.
-func (r route) bindings() []Binding {
+func (r route) bindings() (bindings []Binding) {
 	secret := types.NamespacedName{Namespace: r.Meta.Namespace, Name: r.Spec.TLS.ExternalCertificate.Name}
 	if secret.Name == "" || r.Spec.TLS.Termination == "passthrough" {
 		return nil
@@ -177,7 +176,6 @@ func (r route) bindings() []Binding {
 	if len(addresses) == 0 {
 		addresses[r.Spec.Host] = nil
 	}
-	var bindings []Binding
 	for i, host := range slices.Sorted(maps.Keys(addresses)) {
 		bindings = append(bindings, Binding{
 			Secret: secret, Addresses: addresses[host], Notes: notes,

@@ -9,22 +9,15 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 )
 
 // IstioKind tells Istio's Gateway from that of the Gateway API.
 const IstioKind = "Gateway.networking.istio.io"
-
-var (
-	pods     = corev1.SchemeGroupVersion.WithResource("pods")
-	services = corev1.SchemeGroupVersion.WithResource("services")
-)
 
 type podMeta = metav1.PartialObjectMetadata
 
@@ -69,8 +62,6 @@ func (s istioServer) hosts() []string {
 // istioBindings looks for a Secret where Istio does: beside the gateway's Pods, not beside the
 // Gateway, unless the reference is kubernetes-gateway://NAMESPACE/NAME.
 func (s *search) istioBindings(ctx context.Context, g istioGateway) (bindings []Binding, _ error) {
-	// Listing Pods costs a request, so each place is searched once for all the servers.
-	gatewayIn := map[string]map[string][]service{}
 	for i, server := range g.Spec.Servers {
 		b := Binding{Listener: cmp.Or(server.Port.Name, strconv.Itoa(i)), listed: server.hosts()}
 		b.HasOtherSecrets = len(server.credentials()) > 1
@@ -80,75 +71,57 @@ func (s *search) istioBindings(ctx context.Context, g istioGateway) (bindings []
 			}
 		}
 		for _, credential := range server.credentials() {
-			name, isGranted := strings.CutPrefix(credential, "kubernetes-gateway://")
-			name = strings.TrimPrefix(name, "kubernetes://")
-			unclear := Binding{Secret: types.NamespacedName{Name: path.Base(name)}, Unclear: "it names " + credential}
-			scope := s.namespace
-			switch {
-			case strings.Contains(name, "://") || isGranted && !strings.Contains(name, "/"):
-				bindings = append(bindings, unclear)
-				continue
-			case isGranted && scope != "" && qualified(name, "").Namespace != scope:
-				continue
-			case isGranted:
-				scope = ""
-			}
-			var err error
-			if gatewayIn[scope] == nil {
-				gatewayIn[scope], err = s.istioFronts(ctx, g, scope)
-			}
-			if isGranted && apierrors.IsForbidden(err) {
-				unclear.Secret, unclear.Unclear = qualified(name, ""), "its Pods cannot be looked for everywhere"
-				bindings = append(bindings, unclear)
-				continue
-			} else if err != nil {
+			found, err := s.credentialBindings(ctx, g, b, credential, server.Port.Number)
+			if bindings = append(bindings, found...); err != nil {
 				return nil, err
-			}
-			fronts := gatewayIn[scope]
-			if len(fronts) == 0 && (scope == "" || scope == g.Meta.Namespace) {
-				bindings = append(bindings, s.withoutPods(ctx, b, g, name))
-			}
-			for _, namespace := range slices.Sorted(maps.Keys(fronts)) {
-				b := b
-				b.Secret = qualified(name, namespace)
-				for _, front := range fronts[namespace] {
-					b.Addresses = append(b.Addresses, front.addresses(server.Port.Number)...)
-				}
-				if b.Void, err = s.istioDenial(ctx, b.Secret, namespace, isGranted); err != nil {
-					return nil, err
-				}
-				bindings = append(bindings, b)
 			}
 		}
 	}
 	return bindings, nil
 }
 
-// withoutPods leaves a consumer that stays unproven, unless the Pods are found in another namespace.
-func (s *search) withoutPods(ctx context.Context, b Binding, g istioGateway, name string) Binding {
-	b.Secret, b.Notes = qualified(name, g.Meta.Namespace), []string{"no Pod was found that matches its selector"}
-	if elsewhere, _ := s.istioPods(ctx, g, ""); len(elsewhere) > 0 {
-		b.Void = "Istio reads it from namespace " + elsewhere[0].Namespace + ", where the gateway's Pods run"
+// credentialBindings completes b for each namespace that runs the gateway.
+func (s *search) credentialBindings(
+	ctx context.Context, g istioGateway, b Binding, credential string, port int32,
+) (bindings []Binding, _ error) {
+	name, isGranted := strings.CutPrefix(credential, "kubernetes-gateway://")
+	name, scope := strings.TrimPrefix(name, "kubernetes://"), s.namespace
+	switch {
+	case strings.Contains(name, "://") || isGranted && !strings.Contains(name, "/"):
+		return []Binding{{Secret: qualified(path.Base(name), ""), Unclear: "it names " + credential}}, nil
+	case isGranted && scope != "" && qualified(name, "").Namespace != scope:
+		return nil, nil
+	case isGranted:
+		scope = ""
 	}
-	return b
-}
-
-// istioDenial says why Istio keeps a Secret from the gateway's Pods in a namespace, if it does.
-func (s *search) istioDenial(
-	ctx context.Context, secret types.NamespacedName, pods string, granted bool,
-) (string, error) {
-	if secret.Namespace == pods {
-		return "", nil
-	} else if !granted {
-		return "Istio gives a gateway only the Secrets of namespace " + pods + ", where its Pods run", nil
+	fronts, err := s.istioFronts(ctx, g, scope)
+	if isGranted && apierrors.IsForbidden(err) {
+		return []Binding{{Secret: qualified(name, ""), Unclear: "its Pods cannot be looked for everywhere"}}, nil
+	} else if err != nil {
+		return nil, err
 	}
-	grants, err := s.referenceGrants(ctx)
-	for _, group := range []string{gatewayGroup, istioGateways.Group} {
-		if permits(grants, reference{Group: group, Kind: "Gateway", Namespace: pods}, secret) {
-			return "", nil
+	// This consumer stays unproven, unless the Pods are found in another namespace.
+	if len(fronts) == 0 && (scope == "" || scope == g.Meta.Namespace) {
+		b.Secret, b.Notes = qualified(name, g.Meta.Namespace), []string{"no Pod was found that matches its selector"}
+		if elsewhere, _ := s.istioPods(ctx, g, ""); len(elsewhere) > 0 {
+			b.Void = "Istio reads it from namespace " + elsewhere[0].Namespace + ", where the gateway's Pods run"
 		}
+		return []Binding{b}, nil
 	}
-	return "no ReferenceGrant in namespace " + secret.Namespace + " permits that to namespace " + pods, err
+	for _, namespace := range slices.Sorted(maps.Keys(fronts)) {
+		b.Secret, b.Addresses = qualified(name, namespace), nil
+		for _, front := range fronts[namespace] {
+			b.Addresses = append(b.Addresses, front.addresses(port)...)
+		}
+		from := func(group string) reference { return reference{Group: group, Kind: "Gateway", Namespace: namespace} }
+		if b.Void, err = s.denial(ctx, b.Secret, from(gatewayGroup), from(istioGateways.Group)); err != nil {
+			return nil, err
+		} else if !isGranted && b.Secret.Namespace != namespace {
+			b.Void = "Istio gives a gateway only the Secrets of namespace " + namespace + ", where its Pods run"
+		}
+		bindings = append(bindings, b)
+	}
+	return bindings, nil
 }
 
 // istioFronts returns the namespaces that run the gateway, each with the Services in front of it.
@@ -158,7 +131,7 @@ func (s *search) istioFronts(ctx context.Context, g istioGateway, namespace stri
 	if err != nil {
 		return nil, err
 	}
-	all, err := s.servicesIn(ctx, namespace)
+	all, err := list[service](ctx, s, services, kube.Scope{Namespace: namespace}, ownNamespace)
 	for _, pod := range running {
 		fronts[pod.Namespace] = nil
 	}
@@ -179,5 +152,5 @@ func (s *search) istioPods(ctx context.Context, g istioGateway, namespace string
 	if err != nil || selector.Empty() {
 		return nil, nil //nolint:nilerr // A selector that is not valid matches no Pod.
 	}
-	return kube.List[podMeta](ctx, s.clients, pods, kube.Scope{Namespace: namespace, Labels: selector.String()})
+	return list[podMeta](ctx, s, pods, kube.Scope{Namespace: namespace, Labels: selector.String()}, ownNamespace)
 }

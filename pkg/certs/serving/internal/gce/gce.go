@@ -3,6 +3,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -58,8 +59,7 @@ func Programmed(ingress *networkingv1.Ingress, digest [sha256.Size]byte) bool {
 	return slices.Contains(hashes(ingress.Annotations[programmedAnnotation]), Hash(digest))
 }
 
-func hashes(names string) []string {
-	var found []string
+func hashes(names string) (found []string) {
 	for name := range strings.SplitSeq(names, ",") {
 		if match := certificateName.FindStringSubmatch(strings.TrimSpace(name)); match != nil {
 			found = append(found, match[1]+match[2])
@@ -69,8 +69,7 @@ func hashes(names string) []string {
 }
 
 // Shadowing describes certificates that the load balancer may serve instead of a Secret's.
-func Shadowing(ingress *networkingv1.Ingress) []string {
-	var notes []string
+func Shadowing(ingress *networkingv1.Ingress) (notes []string) {
 	for _, source := range []struct{ kind, annotation string }{
 		{"pre-shared", "ingress.gcp.kubernetes.io/pre-shared-cert"},
 		{"Google-managed", "networking.gke.io/managed-certificates"},
@@ -100,12 +99,17 @@ func Accepts(chain []*x509.Certificate) (doubt string, err error) {
 	}
 }
 
+var ingresses = networkingv1.SchemeGroupVersion.WithResource("ingresses")
+
+func NudgePermission(of types.NamespacedName) kube.Permission {
+	return kube.Permission{Verb: "patch", Resource: ingresses.GroupResource(), Namespace: of.Namespace, Name: of.Name}
+}
+
 // Nudge makes the controller sync. The value is new each time, or there would be no update.
 func Nudge(ctx context.Context, clients *kube.Clients, ingress types.NamespacedName) error {
 	now := time.Now().UTC().Format(time.RFC3339Nano)
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, nudgeAnnotation, now)
-	_, err := clients.Metadata.Resource(networkingv1.SchemeGroupVersion.WithResource("ingresses")).
-		Namespace(ingress.Namespace).
+	_, err := clients.Metadata.Resource(ingresses).Namespace(ingress.Namespace).
 		Patch(ctx, ingress.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	if err != nil {
 		return fmt.Errorf("asking for a sync of Ingress %s: %w", ingress, err)
@@ -113,38 +117,30 @@ func Nudge(ctx context.Context, clients *kube.Clients, ingress types.NamespacedN
 	return nil
 }
 
-// Warnings returns the Ingress's Warning Events that have recurred since a time. If there
-// are none, earlier holds the last one before it: recorders drop an Event that repeats often.
+// Warnings returns the Ingress's Warning Events that have recurred since a time. If there are
+// none, orLast has it return the last one before that: recorders drop an Event that repeats often.
 func Warnings(
-	ctx context.Context, clients *kube.Clients, ingress *networkingv1.Ingress, since time.Time,
-) (fresh, earlier []string, err error) {
+	ctx context.Context, clients *kube.Clients, ingress *networkingv1.Ingress, since time.Time, orLast bool,
+) (texts []string, _ error) {
 	about := fields.Set{"involvedObject.kind": "Ingress", "involvedObject.name": ingress.Name, "type": "Warning"}
 	scope := kube.Scope{Namespace: ingress.Namespace, Fields: about.AsSelector()}
 	events, err := kube.List[corev1.Event](ctx, clients, corev1.SchemeGroupVersion.WithResource("events"), scope)
-	if err != nil {
-		return nil, nil, err
-	}
-	slices.SortFunc(events, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+	slices.SortFunc(events, func(a, b corev1.Event) int { return lastSeen(b).Compare(lastSeen(a)) })
 	for _, event := range events {
-		if uid := event.InvolvedObject.UID; uid != "" && uid != ingress.UID {
-			continue
-		}
-		text := fmt.Sprintf("Event %s: %s", event.Reason, event.Message)
-		if seen := lastSeen(event); seen.Before(since) {
-			earlier = []string{fmt.Sprintf("%s (last seen %s)", text, seen.UTC().Format(time.RFC3339))}
-		} else if !slices.Contains(fresh, text) {
-			fresh, earlier = append(fresh, text), nil
+		switch text, seen := "Event "+event.Reason+": "+event.Message, lastSeen(event); {
+		case cmp.Or(event.InvolvedObject.UID, ingress.UID) != ingress.UID:
+		case !seen.Before(since):
+			texts = append(texts, text)
+		case orLast && texts == nil:
+			texts = append(texts, fmt.Sprintf("%s (last seen %s)", text, seen.UTC().Format(time.RFC3339)))
 		}
 	}
-	return fresh, earlier, nil
+	return texts, err
 }
 
 func lastSeen(event corev1.Event) time.Time {
-	switch {
-	case event.Series != nil:
+	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
-	case !event.LastTimestamp.IsZero():
-		return event.LastTimestamp.Time
 	}
-	return event.CreationTimestamp.Time
+	return cmp.Or(event.LastTimestamp, event.CreationTimestamp).Time
 }

@@ -69,46 +69,37 @@ type issued struct {
 	} `json:"status"`
 }
 
-// Issuances are those of one namespace or of all, by Secret.
-type Issuances struct {
-	bySecret map[types.NamespacedName]Issuance
-	unlisted bool
-}
-
-// Of goes by the Certificates. cert-manager's annotation outlives one, and is copied along,
-// so it counts only if we cannot look.
-func (all Issuances) Of(s Secret) Issuance {
-	if name := s.Annotations[certificateName]; all.unlisted && name != "" {
-		return Issuance{Certificate: name, Phase: Unknown}
-	}
-	return all.bySecret[s.Ref()]
-}
-
-// ListIssuances reads CertificateRequests only where a renewal is not done.
-func ListIssuances(
-	ctx context.Context, clients *kube.Clients, catalog kube.Catalog, namespace string, now time.Time,
-) (Issuances, error) {
+// Issuances returns what cert-manager does for each of the Secrets, which are in the namespace,
+// or with none anywhere. It reads CertificateRequests only where a renewal is not done.
+func Issuances(
+	ctx context.Context, clients *kube.Clients, catalog kube.Catalog, namespace string, now time.Time, of ...Secret,
+) (_ map[types.NamespacedName]Issuance, err error) {
 	group, scope := schema.GroupVersion{Group: "cert-manager.io", Version: "v1"}, kube.Scope{Namespace: namespace}
-	all := Issuances{bySecret: map[types.NamespacedName]Issuance{}, unlisted: catalog.Failed[group] != nil}
-	if _, served := catalog.Find(group.WithResource("certificates").GroupResource()); !served || all.unlisted {
-		return all, nil
-	}
+	found, certificates := map[types.NamespacedName]Issuance{}, group.WithResource("certificates")
 	requests := sync.OnceValue(func() []issued {
 		requests, _ := kube.List[issued](ctx, clients, group.WithResource("certificaterequests"), scope)
 		return requests // They only add a reason, and a role may lack them.
 	})
-	err := kube.Each(ctx, clients, group.WithResource("certificates"), scope, func(c issued) error {
-		issuance := issuanceOf(c, now)
-		if issuance.Phase != Idle {
-			issuance.Reason = strings.Trim(issuance.Reason+"; "+waitingFor(c, requests()), "; ")
-		}
-		all.bySecret[types.NamespacedName{Namespace: c.Meta.Namespace, Name: c.Spec.SecretName}] = issuance
-		return nil
-	})
-	if apierrors.IsForbidden(err) {
-		return Issuances{unlisted: true}, nil
+	if _, served := catalog.Find(certificates.GroupResource()); served && catalog.Failed[group] == nil {
+		err = kube.Each(ctx, clients, certificates, scope, func(c issued) error {
+			issuance := issuanceOf(c, now)
+			if issuance.Phase != Idle {
+				issuance.Reason = strings.Trim(issuance.Reason+"; "+waitingFor(c, requests()), "; ")
+			}
+			found[types.NamespacedName{Namespace: c.Meta.Namespace, Name: c.Spec.SecretName}] = issuance
+			return nil
+		})
 	}
-	return all, err
+	if catalog.Failed[group] == nil && !apierrors.IsForbidden(err) {
+		return found, err
+	}
+	// The annotation outlives a Certificate, and is copied along, so it counts only if we cannot look.
+	for _, s := range of {
+		if name := s.Annotations[certificateName]; name != "" {
+			found[s.Ref()] = Issuance{Certificate: name, Phase: Unknown}
+		}
+	}
+	return found, nil
 }
 
 func issuanceOf(c issued, now time.Time) Issuance {

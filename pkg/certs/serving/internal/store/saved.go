@@ -88,53 +88,41 @@ func ParseSaved(data []byte, name types.NamespacedName) (saved Saved, _ error) {
 func savedSecrets(text []byte) (all []Secret, _ error) {
 	decoder := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), len(text)+1)
 	for number := 1; ; number++ {
-		var document json.RawMessage
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
+		var document manifest
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return all, nil
-		}
-		if err == nil && len(document) > 0 {
-			all, err = appendSecrets(all, document)
-		}
-		if err != nil {
+		} else if err != nil {
 			// The library's message can quote a key.
 			return nil, fmt.Errorf("is not a valid Secret: "+
 				"document %d is not YAML or JSON, or has data that is not base64", number)
 		}
+		all = append(all, document...)
 	}
 }
 
-// appendSecrets adds those with a certificate, of an object or a list, and passes over other kinds.
-func appendSecrets(all []Secret, document json.RawMessage) (_ []Secret, err error) {
+// manifest is the Secrets with a certificate of an object or a list. Other kinds are passed over.
+type manifest []Secret
+
+func (m *manifest) UnmarshalJSON(document []byte) error {
 	var object struct {
-		Kind  string            `json:"kind"`
-		Items []json.RawMessage `json:"items"`
+		Kind  string     `json:"kind"`
+		Items []manifest `json:"items"`
 	}
-	if err := json.Unmarshal(document, &object); err != nil {
-		return nil, err
-	}
-	for _, item := range object.Items {
-		all, err = appendSecrets(all, item)
-		if err != nil {
-			return nil, err
-		}
-	}
+	err := json.Unmarshal(document, &object)
 	// The items of a SecretList have no kind.
-	if object.Kind != "Secret" && object.Kind != "" {
-		return all, nil
+	if *m = slices.Concat(object.Items...); err != nil || object.Kind != "Secret" && object.Kind != "" {
+		return err
 	}
 	var secret corev1.Secret
-	if err := json.Unmarshal(document, &secret); err != nil {
-		return nil, err
-	}
+	err = json.Unmarshal(document, &secret)
 	if secret.Data == nil {
 		secret.Data = map[string][]byte{}
 	}
 	for key, value := range secret.StringData {
 		secret.Data[key] = []byte(value)
 	}
-	if s := Parse(&secret); len(s.Data[s.CertKey]) > 0 {
-		all = append(all, s)
+	if s := Parse(&secret); !s.IsBlank() {
+		*m = append(*m, s)
 	}
-	return all, nil
+	return err
 }

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -165,10 +167,11 @@ func (s Secret) Write(ctx context.Context, clients *kube.Clients) (_ Secret, err
 	return Parse(stored), nil
 }
 
-// Get reads one Secret. One that does not exist is returned as New has it.
+// Get returns a Secret that does not exist, or has a name that none can have, as New has it.
 func Get(ctx context.Context, clients *kube.Clients, name types.NamespacedName) (Secret, error) {
+	isInvalid := func(name string) bool { return name == "" || len(rest.IsValidPathSegmentName(name)) > 0 }
 	secret, err := clients.Core.Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) || isInvalid(name.Namespace) || isInvalid(name.Name) {
 		return New(name), nil
 	} else if err != nil {
 		return Secret{}, fmt.Errorf("reading Secret %s: %w", name, err)
@@ -178,8 +181,7 @@ func Get(ctx context.Context, clients *kube.Clients, name types.NamespacedName) 
 
 // List returns the Secrets that hold a certificate, in order of name, with nothing of their
 // data but that. An empty namespace means all.
-func List(ctx context.Context, clients *kube.Clients, namespace, selector string) ([]Secret, error) {
-	var secrets []Secret
+func List(ctx context.Context, clients *kube.Clients, namespace, selector string) (secrets []Secret, _ error) {
 	for _, kind := range []corev1.SecretType{corev1.SecretTypeTLS, corev1.SecretTypeOpaque} {
 		ofType := fields.OneTermEqualSelector("type", string(kind))
 		scope := kube.Scope{Namespace: namespace, Labels: selector, Fields: ofType}

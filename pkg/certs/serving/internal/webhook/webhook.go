@@ -21,6 +21,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/bundle"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/internal/material"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 )
 
@@ -42,6 +43,7 @@ type Hook struct {
 	Namespace, Address string
 	// Bundle is empty if the API server uses its system's roots, or verifies nothing.
 	Bundle []byte
+	Roots  []*x509.Certificate
 	// Insecure is set if it verifies nothing.
 	Insecure bool
 	// InjectedFrom is the Secret, as NAMESPACE/NAME, whose ca.crt cert-manager copies to the bundle.
@@ -82,8 +84,8 @@ func Find(ctx context.Context, clients *kube.Clients) (hooks []*Hook, unread []s
 					InjectedFrom: o.Meta.Annotations["cert-manager.io/inject-ca-from-secret"],
 					resource:     resource, pointer: pointer + "/caBundle", managers: o.Meta.ManagedFields,
 				}
-				h.locate(config)
-				if h.Host != "" {
+				h.Roots, _ = material.ParseCertificates(h.Bundle) // A damaged bundle trusts nothing.
+				if h.locate(config); h.Host != "" {
 					hooks = append(hooks, h)
 				}
 			}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,8 +25,6 @@ type Server struct {
 	Pod      types.NamespacedName
 	UID      types.UID
 	Workload Ref
-	// Obstacle says what to do, if its controller is of no kind that can be rolled.
-	Obstacle string
 	// Hosts are the names of its Services, as the API server calls them.
 	Hosts []string
 	// Ports are the TCP ports to which Services send connections.
@@ -32,7 +32,7 @@ type Server struct {
 	// Frozen is set if it keeps the certificate that it started with.
 	Frozen bool
 	// Secrets are the names of all that it takes.
-	Secrets []string
+	Secrets sets.Set[string]
 }
 
 // Servers returns the Servers in a namespace, or in all, by Secret. keys has the Secrets
@@ -43,10 +43,13 @@ func Servers(
 	found, fronts := map[types.NamespacedName][]Server{}, map[string][]corev1.Service{}
 	running := kube.Scope{Namespace: namespace, Fields: fields.OneTermEqualSelector("status.phase", "Running")}
 	err := kube.Each(ctx, clients, pods, running, func(pod *corev1.Pod) (err error) {
-		names := secretNames(pod.Labels, pod.Spec)
-		for _, name := range names {
+		taken, names := references(pod.Labels, pod.Spec), sets.New[string]()
+		for _, r := range taken {
+			names.Insert(r.secret)
+		}
+		for name := range names {
 			secret := types.NamespacedName{Namespace: pod.Namespace, Name: name}
-			how := uses(pod.Labels, pod.Spec, name, keys[secret])
+			how := uses(taken, name, keys[secret])
 			if len(keys[secret]) == 0 || len(how) == 0 || pod.DeletionTimestamp != nil {
 				continue
 			}
@@ -60,8 +63,7 @@ func Servers(
 			if hosts, ports := servedAt(pod, fronts[pod.Namespace]); len(ports) > 0 {
 				found[secret] = append(found[secret], Server{
 					Pod: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, UID: pod.UID,
-					Workload: workloadOf(pod), Obstacle: obstacleOf(pod),
-					Hosts: hosts, Ports: ports, Frozen: frozen(how), Secrets: names,
+					Workload: workloadOf(pod), Hosts: hosts, Ports: ports, Frozen: frozen(how), Secrets: names,
 				})
 			}
 		}
@@ -82,12 +84,12 @@ func workloadOf(pod *corev1.Pod) Ref {
 	return ref(kind, pod.Namespace, name)
 }
 
-func obstacleOf(pod *corev1.Pod) string {
-	switch kind := workloadOf(pod).Kind; {
-	case kind == "Pod":
-		return noController
-	case !slices.Contains(kinds, kind):
-		return "sync-cert cannot restart its " + kind + ": delete the Pod"
+// Unrollable says what to do instead, if the workload is of no kind that can be rolled.
+func (r Ref) Unrollable() string {
+	if r.Kind == "Pod" {
+		return "it has no controller: recreate it"
+	} else if !slices.Contains(kinds, r.Kind) {
+		return "sync-cert cannot restart its " + r.Kind + ": delete the Pod"
 	}
 	return ""
 }
@@ -145,102 +147,71 @@ func ReadThroughAPI(podLabels labels.Set) string {
 	return apiReaders[podLabels["app.kubernetes.io/name"]]
 }
 
-// uses leaves out containers that take only other keys of the Secret, such as ca.crt.
-func uses(podLabels labels.Set, pod corev1.PodSpec, secret string, keys []string) (found []Use) {
-	if ReadThroughAPI(podLabels) == secret {
-		found = append(found, API)
-	}
-	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-		for _, source := range container.EnvFrom {
-			if source.SecretRef != nil && source.SecretRef.Name == secret {
-				found = append(found, Env)
-			}
-		}
-		for _, variable := range container.Env {
-			from := ptr.Deref(variable.ValueFrom, corev1.EnvVarSource{}).SecretKeyRef
-			if from != nil && from.Name == secret && slices.Contains(keys, from.Key) {
-				found = append(found, Env)
-			}
-		}
-		for _, mount := range container.VolumeMounts {
-			for _, file := range renewedFiles(pod.Volumes, mount.Name, secret, keys) {
-				switch {
-				case mount.SubPath == "" && mount.SubPathExpr == "":
-					found = append(found, Volume)
-				case mount.SubPathExpr != "" || isWithin(file, mount.SubPath):
-					found = append(found, SubPath)
-				}
-			}
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
+// reference is a way by which a Pod gets one key of a Secret, or with no key all of them.
+type reference struct {
+	secret, key string
+	use         Use
 }
 
-// secretNames returns the Secrets that a Pod takes in any way.
-func secretNames(podLabels labels.Set, pod corev1.PodSpec) []string {
-	names := strings.Fields(ReadThroughAPI(podLabels))
-	for _, volume := range pod.Volumes {
-		if volume.Secret != nil {
-			names = append(names, volume.Secret.SecretName)
-		}
-		for _, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
-			if source.Secret != nil {
-				names = append(names, source.Secret.Name)
-			}
-		}
+func references(podLabels labels.Set, pod corev1.PodSpec) (found []reference) {
+	if secret := ReadThroughAPI(podLabels); secret != "" {
+		found = append(found, reference{secret: secret, use: API})
 	}
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		for _, source := range container.EnvFrom {
 			if source.SecretRef != nil {
-				names = append(names, source.SecretRef.Name)
+				found = append(found, reference{secret: source.SecretRef.Name, use: Env})
 			}
 		}
 		for _, variable := range container.Env {
 			if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
-				names = append(names, from.SecretKeyRef.Name)
+				found = append(found, reference{from.SecretKeyRef.Name, from.SecretKeyRef.Key, Env})
+			}
+		}
+		for _, mount := range container.VolumeMounts {
+			if i := slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name }); i >= 0 {
+				found = append(found, mounted(pod.Volumes[i], mount)...)
 			}
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return found
+}
+
+func mounted(volume corev1.Volume, mount corev1.VolumeMount) (found []reference) {
+	use, subPath := SubPath, path.Join("/", mount.SubPath)[1:]
+	if mount.SubPath == "" && mount.SubPathExpr == "" {
+		use = Volume
+	}
+	add := func(secret string, items []corev1.KeyToPath) {
+		if len(items) == 0 {
+			found = append(found, reference{secret, subPath, use}) // Each file is named after its key.
+		}
+		for _, item := range items {
+			if subPath == "" || strings.HasPrefix(path.Clean(item.Path)+"/", subPath+"/") {
+				found = append(found, reference{secret, item.Key, use})
+			}
+		}
+	}
+	if volume.Secret != nil {
+		add(volume.Secret.SecretName, volume.Secret.Items)
+	}
+	for _, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
+		if source.Secret != nil {
+			add(source.Secret.Name, source.Secret.Items)
+		}
+	}
+	return found
+}
+
+// uses leaves out containers that take only other keys of the Secret, such as ca.crt.
+func uses(all []reference, secret string, keys []string) []Use {
+	found := sets.New[Use]()
+	for _, r := range all {
+		if r.secret == secret && (r.key == "" || slices.Contains(keys, r.key)) {
+			found.Insert(r.use)
+		}
+	}
+	return sets.List(found)
 }
 
 func frozen(uses []Use) bool { return slices.Contains(uses, Env) || slices.Contains(uses, SubPath) }
-
-func isWithin(file, subPath string) bool {
-	subPath = path.Clean(subPath)
-	for file = path.Clean(file); file != subPath && file != path.Dir(file); {
-		file = path.Dir(file)
-	}
-	return file == subPath
-}
-
-// renewedFiles returns the paths, within the named volume, of the given keys.
-func renewedFiles(volumes []corev1.Volume, name, secret string, keys []string) []string {
-	var files []string
-	add := func(items []corev1.KeyToPath) {
-		if len(items) == 0 {
-			files = append(files, keys...)
-		}
-		for _, item := range items {
-			if slices.Contains(keys, item.Key) {
-				files = append(files, item.Path)
-			}
-		}
-	}
-	for _, volume := range volumes {
-		switch {
-		case volume.Name != name:
-		case volume.Secret != nil && volume.Secret.SecretName == secret:
-			add(volume.Secret.Items)
-		case volume.Projected != nil:
-			for _, source := range volume.Projected.Sources {
-				if source.Secret != nil && source.Secret.Name == secret {
-					add(source.Secret.Items)
-				}
-			}
-		}
-	}
-	return files
-}

@@ -34,7 +34,7 @@ volumes:
 			if err := yaml.UnmarshalStrict([]byte(volumes+field+": ["+container+"]"), &pod); err != nil {
 				t.Fatal(err)
 			}
-			if got := fmt.Sprint(uses(nil, pod, "web", []string{"tls.crt", "tls.key"})); got != want {
+			if got := fmt.Sprint(uses(references(nil, pod), "web", []string{"tls.crt", "tls.key"})); got != want {
 				t.Errorf("%s %s: got %s, want %s", field, container, got, want)
 			}
 		}

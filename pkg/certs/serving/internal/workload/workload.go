@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 )
 
 var (
@@ -34,8 +37,6 @@ var (
 		pods,
 	}
 )
-
-const noController = "it has no controller: recreate it"
 
 // Ref names a workload.
 type Ref struct {
@@ -74,12 +75,11 @@ type Workload struct {
 func (w Workload) Frozen() bool { return frozen(w.Uses) }
 
 // Permissions returns what Find needs.
-func Permissions(namespace string) []kube.Permission {
-	permissions := make([]kube.Permission, len(resources))
-	for i, resource := range resources {
-		permissions[i] = kube.Permission{Verb: "list", Resource: resource.GroupResource(), Namespace: namespace}
+func Permissions(namespace string) (needs []kube.Permission) {
+	for _, resource := range resources {
+		needs = append(needs, kube.Permission{Verb: "list", Resource: resource.GroupResource(), Namespace: namespace})
 	}
-	return permissions
+	return needs
 }
 
 // object has the fields that matter of a Deployment, a StatefulSet, a DaemonSet or a Pod.
@@ -87,27 +87,27 @@ type object struct {
 	Meta metav1.ObjectMeta `json:"metadata"`
 	Spec struct {
 		corev1.PodSpec
-		Template       corev1.PodTemplateSpec `json:"template"`
-		Replicas       int32                  `json:"replicas"`
-		Paused         bool                   `json:"paused"`
-		UpdateStrategy struct {
-			Type          string `json:"type"`
-			RollingUpdate struct {
-				Partition int32 `json:"partition"`
-			} `json:"rollingUpdate"`
-		} `json:"updateStrategy"`
+		Template       corev1.PodTemplateSpec           `json:"template"`
+		Replicas       int32                            `json:"replicas"`
+		Paused         bool                             `json:"paused"`
+		UpdateStrategy appsv1.StatefulSetUpdateStrategy `json:"updateStrategy"`
 	} `json:"spec"`
-	Status status `json:"status"`
+	Status struct {
+		appsv1.DeploymentStatus
+		Phase                  corev1.PodPhase `json:"phase"`
+		DesiredNumberScheduled int32           `json:"desiredNumberScheduled"`
+		UpdatedNumberScheduled int32           `json:"updatedNumberScheduled"`
+		NumberAvailable        int32           `json:"numberAvailable"`
+	} `json:"status"`
 }
 
-// Find returns the workloads that take one of the Secret's keys, counting Pods that have no controller.
-func Find(ctx context.Context, clients *kube.Clients, secret *corev1.Secret, keys []string) ([]Workload, error) {
-	var found []Workload
+// Find returns the workloads that take the certificate or its key, counting Pods that have no
+// controller. A run renews no other key of the Secret, so a restart for one would bring nothing.
+func Find(ctx context.Context, clients *kube.Clients, secret store.Secret) (found []Workload, _ error) {
 	for i, resource := range resources {
 		err := kube.Each(ctx, clients, resource, kube.Scope{Namespace: secret.Namespace}, func(o object) error {
 			w := Workload{Ref: ref(kinds[i], o.Meta.Namespace, o.Meta.Name), resource: resource, secret: secret.Name}
-			w.read(o, secret, keys)
-			if len(w.Uses) > 0 {
+			if w.read(o, secret.Secret, []string{secret.CertKey, secret.KeyKey}); len(w.Uses) > 0 {
 				found = append(found, w)
 			}
 			// Pods are listed last.
@@ -145,12 +145,12 @@ func (w *Workload) read(o object, secret *corev1.Secret, keys []string) {
 	if w.resource == pods {
 		hasEnded := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
 		if metav1.GetControllerOf(&o.Meta) == nil && !hasEnded {
-			w.Uses, w.Obstacle = uses(o.Meta.Labels, o.Spec.PodSpec, secret.Name, keys), noController
+			w.Uses, w.Obstacle = uses(references(o.Meta.Labels, o.Spec.PodSpec), secret.Name, keys), w.Unrollable()
 		}
 		return
 	}
 	template := o.Spec.Template
-	w.Uses, w.labels = uses(template.Labels, template.Spec, secret.Name, keys), template.Labels
+	w.Uses, w.labels = uses(references(template.Labels, template.Spec), secret.Name, keys), template.Labels
 	w.RolledFor, _, _ = strings.Cut(template.Annotations[w.annotation()], " ")
 	w.Reloader = reloaded(o.Meta.Annotations, template.Annotations, secret)
 	w.Rollout = rolloutOf(w.Kind, o)
@@ -223,46 +223,21 @@ const (
 	Stuck
 )
 
-type status struct {
-	Phase              corev1.PodPhase `json:"phase"`
-	ObservedGeneration int64           `json:"observedGeneration"`
-	Conditions         []struct {
-		Reason string `json:"reason"`
-	} `json:"conditions"`
-
-	Replicas          int32 `json:"replicas"`
-	UpdatedReplicas   int32 `json:"updatedReplicas"`
-	ReadyReplicas     int32 `json:"readyReplicas"`
-	AvailableReplicas int32 `json:"availableReplicas"`
-
-	DesiredNumberScheduled int32 `json:"desiredNumberScheduled"`
-	UpdatedNumberScheduled int32 `json:"updatedNumberScheduled"`
-	NumberAvailable        int32 `json:"numberAvailable"`
-}
-
 // rolloutOf counts Pods as 'kubectl rollout status' does.
 func rolloutOf(kind string, o object) Rollout {
 	s, wanted := o.Status, o.Spec.Replicas
-	if s.ObservedGeneration < o.Meta.Generation {
+	held := ptr.Deref(o.Spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition
+	isPastDeadline := func(c appsv1.DeploymentCondition) bool { return c.Reason == "ProgressDeadlineExceeded" }
+	switch {
+	case s.ObservedGeneration < o.Meta.Generation:
 		return UnderWay
-	}
-	var done bool
-	switch kind {
-	case "Deployment":
-		done = s.UpdatedReplicas >= wanted && s.Replicas <= s.UpdatedReplicas &&
-			s.AvailableReplicas >= s.UpdatedReplicas
-	case "StatefulSet":
-		done = s.ReadyReplicas >= wanted && s.UpdatedReplicas >= wanted-o.Spec.UpdateStrategy.RollingUpdate.Partition
-	case "DaemonSet":
-		done = s.UpdatedNumberScheduled >= s.DesiredNumberScheduled && s.NumberAvailable >= s.DesiredNumberScheduled
-	}
-	if done {
+	case kind == "Deployment" && s.UpdatedReplicas >= max(wanted, s.Replicas) &&
+		s.AvailableReplicas >= s.UpdatedReplicas,
+		kind == "StatefulSet" && s.ReadyReplicas >= wanted && s.UpdatedReplicas >= wanted-ptr.Deref(held, 0),
+		kind == "DaemonSet" && min(s.UpdatedNumberScheduled, s.NumberAvailable) >= s.DesiredNumberScheduled:
 		return Complete
-	}
-	for _, condition := range s.Conditions {
-		if condition.Reason == "ProgressDeadlineExceeded" {
-			return Stuck
-		}
+	case slices.ContainsFunc(s.Conditions, isPastDeadline):
+		return Stuck
 	}
 	return UnderWay
 }
