@@ -41,12 +41,12 @@ func writePermissions(p plan) (needs []kube.Permission) {
 			needs = append(needs, t.after.WritePermission())
 		}
 		for _, f := range filter(t.fronts, t.isBehind) {
-			needs = append(needs, gce.NudgePermission(f.Object))
+			needs = append(needs, permission("patch", gce.Ingresses.GroupResource(), f.Object))
 		}
 		needs = append(needs, collect(distrusting(t), hook.Permission)...)
 		for _, w := range t.workloads {
 			if slices.Contains(t.restart, w.Ref) || p.RestartStale && w.Obstacle == "" {
-				needs = append(needs, w.RollPermission())
+				needs = append(needs, permission("patch", w.Resource.GroupResource(), w.NamespacedName))
 			}
 		}
 	}

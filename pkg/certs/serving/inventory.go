@@ -152,7 +152,7 @@ func (s *session) readAll(ctx context.Context, inv *inventory) error {
 	}
 	named := sets.New[types.NamespacedName]()
 	for _, b := range inv.bindings {
-		if b.Void+b.Unclear == "" && !b.Optional && (namespace == "" || b.Secret.Namespace == namespace) {
+		if b.Void+b.Unclear == "" && !b.ReadsItself && (namespace == "" || b.Secret.Namespace == namespace) {
 			named.Insert(b.Secret)
 		}
 	}

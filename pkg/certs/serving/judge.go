@@ -105,7 +105,8 @@ type judgment struct {
 	// pod is zero for a host.
 	pod workload.Server
 	// inDoubt is set if a port of the Pod told nothing.
-	inDoubt bool
+	inDoubt     bool
+	readsItself bool
 	findings
 }
 
@@ -203,7 +204,7 @@ func judge(p plan, o outcome) []judgment { return append(judgeFronts(p, o), judg
 func judgeFronts(p plan, o outcome) (judged []judgment) {
 	for i, f := range o.fronts {
 		for _, host := range f.hosts {
-			j := judgment{Consumer: Consumer{
+			j := judgment{readsItself: f.ReadsItself, Consumer: Consumer{
 				Kind: f.Kind, Namespace: f.Object.Namespace, Name: f.Object.Name, Listener: f.Listener, Host: host,
 				Nudged: f.Ingress != nil && slices.Contains(o.nudged, f.Object), Endpoints: []Endpoint{},
 			}}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/store"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/webhook"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/workload"
@@ -180,6 +181,63 @@ func TestWarnsOfAnotherTypeOfKey(t *testing.T) {
 		p := planOf(t, Options{}, renewing(renewed), holding(stored("web", issued(aged), nil)))
 		if got := fmt.Sprint(verdict(begin(p)).Warnings); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestWhatTheGuardRefuses(t *testing.T) {
+	old, elsewhere := issued(aged), testRoot.Issue("web", testcert.Hosts("other.test"))
+	noSAN := testRoot.Issue("web.test")
+	unused := func(pair *testcert.Pair) inventory { return holding(stored("web", pair, nil)) }
+	for name, c := range map[string]struct {
+		options Options
+		inv     func(*testcert.Pair) inventory
+		before  probe.Answer
+		renewed *testcert.Pair
+		want    string
+	}{
+		"a plain renewal":          {Options{}, behindIngress, shows(old), issued(), "[]"},
+		"a server loses its names": {Options{}, inPod, shows(old), elsewhere, "--allow-host-loss"},
+		"which is allowed":         {Options{AllowHostLoss: true}, inPod, shows(old), elsewhere, "[]"},
+		"the Pod may be a server":  {Options{}, inPod, fails(probe.Forbidden), elsewhere, "--allow-host-loss"},
+		"the Pod is a client":      {Options{}, inPod, fails(probe.NotTLS), elsewhere, "[]"},
+		"no SAN":                   {Options{}, behindIngress, shows(old), noSAN, "--allow-unusable"},
+		"no SAN, allowed":          {Options{AllowUnusable: true}, behindIngress, shows(old), noSAN, "[]"},
+		"no SAN, and no server":    {Options{}, unused, shows(old), noSAN, "[]"},
+	} {
+		err := guard(answered(begin(planOf(t, c.options, renewing(c.renewed), c.inv(old))), c.before))
+		if got := fmt.Sprint(problem.Hints(err)); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %v %s, want %s", name, err, got, c.want)
+		}
+	}
+}
+
+func TestWhenAStaleWorkloadIsRestarted(t *testing.T) {
+	old, renewed := issued(aged), issued()
+	env, volume := []workload.Use{workload.Env}, []workload.Use{workload.Volume}
+	early, late := waitClock{time.Second, time.Hour}, waitClock{3 * time.Minute, time.Hour}
+	for name, c := range map[string]struct {
+		workload.Workload
+		clock  waitClock
+		serves *testcert.Pair
+		want   bool
+	}{
+		"env is never refreshed":  {workload.Workload{Uses: env}, early, old, true},
+		"Reloader may act":        {workload.Workload{Uses: env, Reloader: true}, early, old, false},
+		"Reloader did not":        {workload.Workload{Uses: env, Reloader: true}, late, old, true},
+		"a volume may reload":     {workload.Workload{Uses: volume}, early, old, false},
+		"it did not":              {workload.Workload{Uses: volume}, late, old, true},
+		"half of a short wait":    {workload.Workload{Uses: volume}, waitClock{2 * time.Second, time.Second}, old, true},
+		"it has reloaded":         {workload.Workload{Uses: volume}, late, renewed, false},
+		"it cannot be rolled":     {workload.Workload{Uses: env, Obstacle: "paused"}, late, old, false},
+		"no time for its rollout": {workload.Workload{Uses: env}, waitClock{time.Hour, 0}, old, false},
+	} {
+		inv := inPod(old)
+		c.Ref = app
+		inv.workloads[web][0] = c.Workload
+		f := answered(begin(planOf(t, Options{RestartStale: true}, renewing(renewed), inv)), shows(c.serves))
+		if got := nextStep(f.plan, f.outcomes[0], c.clock).restart; len(got) > 0 != c.want {
+			t.Errorf("%s: restarts %v", name, got)
 		}
 	}
 }

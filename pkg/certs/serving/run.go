@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -114,14 +116,11 @@ func connect(ctx context.Context, config *rest.Config, o Options) (_ *session, e
 	if s.catalog, err = s.clients.Discover(ctx); err != nil {
 		return nil, err
 	}
-	if s.finder, err = consumer.NewFinder(s.clients, s.catalog, o.scope()); err != nil {
-		return nil, err
-	}
+	s.finder = consumer.NewFinder(s.clients, s.catalog, o.scope())
 	var needs []kube.Permission
 	for _, n := range []types.NamespacedName{o.Secret, o.From} {
 		if n.Name != "" {
-			get := kube.Permission{Verb: "get", Resource: store.Resource, Namespace: n.Namespace, Name: n.Name}
-			needs = append(needs, get)
+			needs = append(needs, permission("get", store.Resource, n))
 		}
 	}
 	if o.isAudit() || o.UpdateCopies {
@@ -131,6 +130,10 @@ func connect(ctx context.Context, config *rest.Config, o Options) (_ *session, e
 		needs = append(needs, workload.Permissions(o.scope())...)
 	}
 	return s, s.clients.Require(ctx, append(needs, s.finder.Permissions()...)...)
+}
+
+func permission(verb string, resource schema.GroupResource, name types.NamespacedName) kube.Permission {
+	return kube.Permission{Verb: verb, Resource: resource, Namespace: name.Namespace, Name: name.Name}
 }
 
 // now rounds up, since the server tells whole seconds and a fresh certificate must not look early.

@@ -207,7 +207,7 @@ func advise(p plan, o outcome, j judgment, i int) problem.Advice {
 	switch {
 	case j.Obstacle != "":
 		return problem.Sayf("%s keeps the old certificate, and %s", j, j.Obstacle)
-	case !p.RestartStale && e.State == Stale && (j.Kind == KindPod || mayBeRolled || j.Kind == "Deployment"):
+	case !p.RestartStale && e.State == Stale && (j.Kind == KindPod || mayBeRolled || j.readsItself):
 		return problem.Advise("to restart what keeps the old certificate", syncCert(o.name(), "--restart-stale"))
 	case j.Kind == KindPod && renews(served, stored):
 		return problem.Sayf("%s serves a newer certificate than the Secret holds; "+

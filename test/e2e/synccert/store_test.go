@@ -236,6 +236,7 @@ func TestUsageErrors(t *testing.T) {
 		"web --probe=false":                "needs --check",
 		"web --check -l a=b":               "cannot be used with --selector",
 		"web --restart-stale --wait=false": "cannot be used with --wait=false",
+		"web --rollback --wait=false":      "cannot be used with --wait=false",
 		"web --cert - --ca-file -":         "only one file can come from stdin",
 	} {
 		harness.Run(t, "", append([]string{"sync-cert"}, strings.Fields(args)...)...).Exits(2, text)

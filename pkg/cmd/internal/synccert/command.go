@@ -172,6 +172,8 @@ func (f *job) validate(env *cli.Env) error {
 		return errors.New("--address cannot be used with --probe=false")
 	case !f.wait && f.options.RestartStale:
 		return errors.New("--restart-stale has to see what Pods serve, and cannot be used with --wait=false")
+	case !f.wait && f.rollback && given("rollback") != "":
+		return errors.New("--rollback has to see what is served, and cannot be used with --wait=false")
 	case given("from") != "" && given("cert", "key") != "":
 		return errors.New("--from cannot be used with --cert or --key")
 	case given("key") != "" && given("cert") == "":

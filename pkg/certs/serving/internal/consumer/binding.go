@@ -39,8 +39,8 @@ type Binding struct {
 	// Unclear, if set, says why we cannot tell whether the object gets the Secret. What is not
 	// known of the Secret's namespace and name is then empty.
 	Unclear string
-	// Optional is set if the server does without the Secret when that does not exist.
-	Optional bool
+	// ReadsItself is set for a workload that reads the Secret through the API, if that exists.
+	ReadsItself bool
 	// HasOtherSecrets is set when a host might have a second certificate of another key type.
 	HasOtherSecrets bool
 	// Ingress is the object itself, if it is one.

@@ -119,7 +119,7 @@ func (s *search) controllerBindings(ctx context.Context, c controller) ([]Bindin
 	case err != nil || ownSecret != "" && len(addresses) == 0:
 		return nil, err // Such a server is probed at its Pods alone.
 	case ownSecret != "":
-		return []Binding{{Secret: secret, Addresses: addresses, Inferred: true, Optional: true}}, nil
+		return []Binding{{Secret: secret, Addresses: addresses, Inferred: true, ReadsItself: true}}, nil
 	}
 	b, err := s.defaultBinding(ctx, "nginx", secret, addresses)
 	return []Binding{b}, err

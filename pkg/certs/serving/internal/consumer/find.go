@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,30 +18,14 @@ type Finder struct {
 	clients   *kube.Clients
 	catalog   kube.Catalog
 	namespace string
-	// undiscovered are the optional resources of groups that discovery could not read.
-	undiscovered []schema.GroupResource
 }
 
-// NewFinder fails if discovery could not show whether a required kind of consumer exists.
-func NewFinder(clients *kube.Clients, catalog kube.Catalog, namespace string) (*Finder, error) {
-	f := &Finder{clients: clients, catalog: catalog, namespace: namespace}
-	for version, err := range catalog.Failed {
-		for _, k := range kinds {
-			if k.resource.Group != version.Group {
-				continue
-			}
-			if k.need == required {
-				return nil, fmt.Errorf("cannot look for consumers in %s: %w", version, err)
-			}
-			f.undiscovered = append(f.undiscovered, k.resource)
-		}
-	}
-	return f, nil
+func NewFinder(clients *kube.Clients, catalog kube.Catalog, namespace string) *Finder {
+	return &Finder{clients: clients, catalog: catalog, namespace: namespace}
 }
 
 // Permissions returns what Find cannot do without on this cluster.
-func (f *Finder) Permissions() []kube.Permission {
-	var permissions []kube.Permission
+func (f *Finder) Permissions() (permissions []kube.Permission) {
 	need := func(resource schema.GroupResource, namespace string) {
 		if _, served := f.catalog.Find(resource); served {
 			permissions = append(permissions, kube.Permission{Verb: "list", Resource: resource, Namespace: namespace})
@@ -66,11 +49,16 @@ func (f *Finder) Permissions() []kube.Permission {
 // Find returns every binding, and the resources that may hold more but could not be listed.
 // Bindings of other namespaces' Secrets may be among them.
 func (f *Finder) Find(ctx context.Context) (found []Binding, unread []schema.GroupResource, err error) {
-	s := &search{Finder: f, unread: slices.Clone(f.undiscovered), lists: map[string]any{}}
-	for i := range kinds {
-		k := &kinds[i]
-		err := each(ctx, s, k.resource, s.scope(), k.reach, s.collect(ctx, k))
-		if k.need == optional && apierrors.IsForbidden(err) {
+	s := &search{Finder: f, lists: map[string]any{}}
+	for _, k := range kinds {
+		err := each(ctx, s, k.resource, s.scope(), k.reach, s.collect(ctx, &k))
+		isUnread := apierrors.IsForbidden(err)
+		for version, failure := range f.catalog.Failed {
+			if version.Group == k.resource.Group && err == nil {
+				isUnread, err = true, fmt.Errorf("cannot look for consumers in %s: %w", version, failure)
+			}
+		}
+		if isUnread && k.need == optional {
 			s.unread = append(s.unread, k.resource)
 		} else if err != nil {
 			return nil, nil, err

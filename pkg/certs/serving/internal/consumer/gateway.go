@@ -31,9 +31,12 @@ type gateway struct {
 		} `json:"allowedListeners"`
 	} `json:"spec"`
 	Status struct {
-		Conditions []metav1.Condition             `json:"conditions"`
-		Addresses  []struct{ Type, Value string } `json:"addresses"`
-		Listeners  []struct {
+		Conditions []metav1.Condition `json:"conditions"`
+		Addresses  []struct {
+			Type  string `json:"type"`
+			Value string `json:"value"`
+		} `json:"addresses"`
+		Listeners []struct {
 			Name       string             `json:"name"`
 			Conditions []metav1.Condition `json:"conditions"`
 		} `json:"listeners"`

@@ -99,17 +99,14 @@ func Accepts(chain []*x509.Certificate) (doubt string, err error) {
 	}
 }
 
-var ingresses = networkingv1.SchemeGroupVersion.WithResource("ingresses")
-
-func NudgePermission(of types.NamespacedName) kube.Permission {
-	return kube.Permission{Verb: "patch", Resource: ingresses.GroupResource(), Namespace: of.Namespace, Name: of.Name}
-}
+// Ingresses is what Nudge patches.
+var Ingresses = networkingv1.SchemeGroupVersion.WithResource("ingresses")
 
 // Nudge makes the controller sync. The value is new each time, or there would be no update.
 func Nudge(ctx context.Context, clients *kube.Clients, ingress types.NamespacedName) error {
 	now := time.Now().UTC().Format(time.RFC3339Nano)
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, nudgeAnnotation, now)
-	_, err := clients.Metadata.Resource(ingresses).Namespace(ingress.Namespace).
+	_, err := clients.Metadata.Resource(Ingresses).Namespace(ingress.Namespace).
 		Patch(ctx, ingress.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	if err != nil {
 		return fmt.Errorf("asking for a sync of Ingress %s: %w", ingress, err)

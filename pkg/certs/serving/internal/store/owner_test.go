@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
@@ -114,5 +115,16 @@ annotations: {cert-manager.io/certificate-name: web, cert-manager.io/certificate
 		if got := waitingFor(c, []issued{request}); got != r.want {
 			t.Errorf("got %q, want %q", got, r.want)
 		}
+	}
+}
+
+func TestAListedSecretKeepsItsOwnerAndNoKey(t *testing.T) {
+	secret := &corev1.Secret{Data: map[string][]byte{"tls.key": []byte("key")}}
+	secret.Annotations = map[string]string{
+		"reconcile.external-secrets.io/data-hash": "1", corev1.LastAppliedConfigAnnotation: "key",
+	}
+	listed := Parse(secret).withoutData()
+	if listed.Owner(Issuance{}) == nil || len(listed.Data) > 0 || len(listed.Annotations) != 1 {
+		t.Errorf("got %+v", listed.Secret)
 	}
 }

@@ -53,7 +53,8 @@ func (r Ref) String() string { return r.Kind + " " + r.NamespacedName.String() }
 // Workload holds the certificate or the key of one Secret.
 type Workload struct {
 	Ref
-	Uses []Use
+	Resource schema.GroupVersionResource
+	Uses     []Use
 	// Obstacle says why a change of its template would not replace its Pods.
 	Obstacle string
 	// Reloader is set if Stakater's Reloader rolls it when the Secret changes.
@@ -66,9 +67,8 @@ type Workload struct {
 	// HasService is set if a Service selects its Pods.
 	HasService bool
 
-	labels   map[string]string
-	resource schema.GroupVersionResource
-	secret   string
+	labels map[string]string
+	secret string
 }
 
 // Frozen reports whether its Pods keep the certificate that they started with.
@@ -106,7 +106,7 @@ type object struct {
 func Find(ctx context.Context, clients *kube.Clients, secret store.Secret) (found []Workload, _ error) {
 	for i, resource := range resources {
 		err := kube.Each(ctx, clients, resource, kube.Scope{Namespace: secret.Namespace}, func(o object) error {
-			w := Workload{Ref: ref(kinds[i], o.Meta.Namespace, o.Meta.Name), resource: resource, secret: secret.Name}
+			w := Workload{Ref: ref(kinds[i], o.Meta.Namespace, o.Meta.Name), Resource: resource, secret: secret.Name}
 			if w.read(o, secret.Secret, []string{secret.CertKey, secret.KeyKey}); len(w.Uses) > 0 {
 				found = append(found, w)
 			}
@@ -134,7 +134,7 @@ func Find(ctx context.Context, clients *kube.Clients, secret store.Secret) (foun
 }
 
 func (w *Workload) notePod(pod metav1.ObjectMeta) {
-	isOwn := w.resource == pods && w.Name == pod.Name ||
+	isOwn := w.Resource == pods && w.Name == pod.Name ||
 		len(w.labels) > 0 && labels.SelectorFromSet(w.labels).Matches(labels.Set(pod.Labels))
 	if isOwn && (w.OldestPod.IsZero() || pod.CreationTimestamp.Time.Before(w.OldestPod)) {
 		w.OldestPod = pod.CreationTimestamp.Time
@@ -142,7 +142,7 @@ func (w *Workload) notePod(pod metav1.ObjectMeta) {
 }
 
 func (w *Workload) read(o object, secret *corev1.Secret, keys []string) {
-	if w.resource == pods {
+	if w.Resource == pods {
 		hasEnded := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
 		if metav1.GetControllerOf(&o.Meta) == nil && !hasEnded {
 			w.Uses, w.Obstacle = uses(references(o.Meta.Labels, o.Spec.PodSpec), secret.Name, keys), w.Unrollable()
@@ -193,11 +193,6 @@ func (w Workload) annotation() string {
 	return fmt.Sprintf("kubectl-secrets.io/certificate-%x", sum[:5])
 }
 
-// RollPermission returns what Roll needs.
-func (w Workload) RollPermission() kube.Permission {
-	return kube.Permission{Verb: "patch", Resource: w.resource.GroupResource(), Namespace: w.Namespace, Name: w.Name}
-}
-
 // Roll names the certificate in the Pod template. If it is named there already, the time
 // is added, or nothing would change.
 func (w Workload) Roll(ctx context.Context, clients *kube.Clients, certificate string) error {
@@ -205,7 +200,7 @@ func (w Workload) Roll(ctx context.Context, clients *kube.Clients, certificate s
 		certificate += " " + time.Now().UTC().Format(time.RFC3339Nano)
 	}
 	patch := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, w.annotation(), certificate)
-	_, err := clients.Metadata.Resource(w.resource).Namespace(w.Namespace).
+	_, err := clients.Metadata.Resource(w.Resource).Namespace(w.Namespace).
 		Patch(ctx, w.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	if err != nil {
 		return fmt.Errorf("restarting %s: %w", w, err)
