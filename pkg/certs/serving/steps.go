@@ -50,7 +50,7 @@ func nextStep(p plan, o outcome, clock waitClock) step {
 	next := step{outcome: noteRefusals(p, o, judged, clock)}
 	// The previous key is only in this process, which must not end before a refusal is judged.
 	if len(next.refusing) > 0 && next.broken == "" && whyNotRestorable(p, o) == "" {
-		next.awaited = []string{"refused handshakes to stop, or else to roll back; do not interrupt"}
+		next.awaited = []string{"refused handshakes to stop, or a rollback (do not interrupt)"}
 	}
 	// No wait can help a copy that was never renewed.
 	if clock.left <= 0 || o.abandoned {

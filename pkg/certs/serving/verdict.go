@@ -30,7 +30,7 @@ func verdict(f facts) Report {
 				}
 				finding := Finding{Severity: Problem, Cause: NotServed, Text: explain(j, k)}
 				// What is wrong with the Secret comes first, and may well be the cause.
-				if len(secret.Problems) == 0 {
+				if len(secret.Problems) == 0 || o.rolledBack {
 					if finding.Advice = advise(f.plan, o, j, k); finding.Advice.IsZero() && !f.check {
 						finding.Advice.Text = "the Secret is stored; run the same command again to go on waiting"
 					}
@@ -205,6 +205,8 @@ func advise(p plan, o outcome, j judgment, i int) problem.Advice {
 		return servesStale([]judgment{j}, w)
 	})
 	switch {
+	case o.rolledBack:
+		return problem.Sayf("%s has not loaded the previous certificate; reload or restart its server", j)
 	case j.Obstacle != "":
 		return problem.Sayf("%s keeps the old certificate, and %s", j, j.Obstacle)
 	case !p.RestartStale && e.State == Stale && (j.Kind == KindPod || mayBeRolled || j.readsItself):

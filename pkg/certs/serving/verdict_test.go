@@ -166,6 +166,9 @@ func TestARollbackCanBeTriedAgainAndSaysWhatIsStillBroken(t *testing.T) {
 	if !report.Secrets[0].RolledBack || !strings.HasSuffix(fmt.Sprint(report.Err()), want) {
 		t.Errorf("got %v", report.Err())
 	}
+	if hints := problem.Hints(report.Err()); len(hints) != 2 || !strings.Contains(hints[1], "reload or restart") {
+		t.Errorf("got %q", hints)
+	}
 }
 
 func TestVerdictOfAnEndpoint(t *testing.T) {
