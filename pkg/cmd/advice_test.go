@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -121,6 +122,16 @@ func literal(node ast.Node) (string, bool) {
 		return value, err == nil
 	}
 	return "", false
+}
+
+// A command inside a sentence would miss the user's cluster.
+func TestNoSentenceQuotesACommand(t *testing.T) {
+	quotesCommand := regexp.MustCompile("['`](kubectl|cmctl|helm) [a-z]")
+	eachNode(t, func(place string, node ast.Node) {
+		if text, _ := literal(node); quotesCommand.MatchString(text) {
+			t.Errorf("%s: make a problem.Command of %q", place, text)
+		}
+	})
 }
 
 // pluginCall returns the words of a call of problem.Plugin. What is computed stands as "1".

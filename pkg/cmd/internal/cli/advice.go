@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/shell"
 )
 
 // helmFlags are helm's names for kubectl's flags. It has none for the others.
@@ -91,22 +89,4 @@ func (f givenFlag) words(name string) (words []string) {
 		}
 	}
 	return words
-}
-
-// ClusterFlags returns the flags with which kubectl reaches the same cluster.
-func (e *Env) ClusterFlags() []string {
-	return e.aim(problem.Call{Program: problem.ProgramKubectl}).Args
-}
-
-var quotedCommand = regexp.MustCompile(`'(kubectl|cmctl) [^']*'`)
-
-// AimText adds the cluster's flags to each command that a sentence quotes.
-func (e *Env) AimText(advice string) string {
-	flags := e.ClusterFlags()
-	return quotedCommand.ReplaceAllStringFunc(advice, func(quoted string) string {
-		if len(flags) == 0 || strings.HasPrefix(quoted, "'kubectl secrets help ") || strings.HasPrefix(quoted, "'kubectl config ") {
-			return quoted
-		}
-		return strings.TrimSuffix(quoted, "'") + " " + shell.Join(flags...) + "'"
-	})
 }

@@ -96,7 +96,6 @@ func (e *Env) Warn(advice problem.Advice) { e.Warnf("%s", e.Say(advice)) }
 // Hints returns the advice of err, aimed.
 func (e *Env) Hints(err error) (hints []string) {
 	for _, advice := range problem.AdviceOf(err) {
-		advice.Text = e.AimText(advice.Text)
 		hints = append(hints, e.Say(advice))
 	}
 	return hints
@@ -120,7 +119,6 @@ func (e *Env) Next(steps ...problem.Advice) {
 	label := "Next"
 	for _, step := range steps {
 		if !step.IsZero() {
-			step.Text = e.AimText(step.Text)
 			e.Linef("%s: %s", label, e.Say(step))
 			label = "Then"
 		}

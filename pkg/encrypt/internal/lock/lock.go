@@ -92,7 +92,8 @@ func (l *Lock) take(ctx context.Context) error {
 			watchedVersion, watchedSince = lease.ResourceVersion, time.Now()
 		case held && watchedVersion != lease.ResourceVersion:
 			return problem.Refusef("another run is in progress: %s, by %s", record.Progress.Command, record.Holder).
-				Hintf("follow it with 'kubectl secrets status --watch'")
+				Then("to follow it", problem.Plugin("status", "--watch").
+					Without("encryption-config", "read-command", "write-command"))
 		case !held || time.Since(watchedSince) > validity(lease):
 			lease.Spec.AcquireTime = new(metav1.NewMicroTime(l.now()))
 			l.stamp(lease)
@@ -175,7 +176,7 @@ func (l *Lock) update(ctx context.Context, change func(*coordinationv1.Lease)) e
 			lease, err = l.leases.Get(ctx, Name, metav1.GetOptions{})
 		}
 		if apierrors.IsNotFound(err) || err == nil && conflict && ptr.Deref(lease.Spec.HolderIdentity, "") != l.identity {
-			return problem.Refusef("%w", ErrLost).Hintf("see where it stands with 'kubectl secrets status'")
+			return problem.Refusef("%w", ErrLost).Then("to see where it stands", problem.Plugin("status"))
 		}
 		if err != nil {
 			return fmt.Errorf("renewing the rotation's Lease: %w", err)

@@ -161,7 +161,7 @@ func (c *client) do(ctx context.Context, method, path string, body []byte, withT
 	if response.StatusCode >= http.StatusInternalServerError {
 		return nil, problem.Failf("%s answered %s (%s): %w", c, response.Status, status.Message, errNotReady).
 			Hintf("a server that is starting does this for a while, but an etcd-only one (--disable-apiserver) or an agentless one (--disable-agent) always does").
-			Hintf("name a server that is listed by 'kubectl get nodes' with the role control-plane")
+			Then("name a server that has the role control-plane in this list", problem.Kubectl("get", "nodes"))
 	}
 	return nil, fmt.Errorf("%s answered %s %s", c, response.Status, status.Message)
 }
