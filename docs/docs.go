@@ -3,7 +3,8 @@ package docs
 
 import "embed"
 
-// Pages has a file TOPIC.md for each topic.
+// Pages has a file TOPIC.md for each topic. The patterns leave out code.md and contributing.md,
+// which are for contributors.
 //
-//go:embed *.md
+//go:embed [^c]*.md c[^o]*.md
 var Pages embed.FS

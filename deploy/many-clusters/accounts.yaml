@@ -1,5 +1,6 @@
 # The accounts that the two jobs log in as. Apply this in each cluster that they look after, with
-# deploy/rbac/ and deploy/cronjobs/namespace.yaml. Both are as good as cluster-admin there.
+# deploy/rbac/ and deploy/cronjobs/namespace.yaml. rotate-keys is as good as cluster-admin there,
+# and doctor-all-contexts can read every Secret.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -50,32 +51,18 @@ subjects:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: status-check
+  name: doctor-all-contexts
   namespace: kubectl-secrets
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: kubectl-secrets-status-check
+  name: kubectl-secrets-doctor-all-contexts
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: kubectl-secrets-status
+  name: kubectl-secrets-doctor
 subjects:
   - kind: ServiceAccount
-    name: status-check
-    namespace: kubectl-secrets
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: kubectl-secrets-status-check-nodes
-  namespace: kube-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: kubectl-secrets-node-access
-subjects:
-  - kind: ServiceAccount
-    name: status-check
+    name: doctor-all-contexts
     namespace: kubectl-secrets

@@ -87,6 +87,16 @@ func (c *Console) Confirm(ctx context.Context, question string) (bool, error) {
 	}
 }
 
+// Width is that of the terminal that shows the results, but at most limit.
+func (c *Console) Width(limit int) int {
+	if terminal := terminalFile(c.Out); terminal != nil {
+		if width, _, _ := term.GetSize(int(terminal.Fd())); width > 0 {
+			return min(width, limit)
+		}
+	}
+	return limit
+}
+
 func terminalFile(w io.Writer) *os.File {
 	if f, ok := w.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
 		return f

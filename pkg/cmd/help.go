@@ -39,7 +39,7 @@ func (a *app) printUsage(command *cobra.Command) error {
 	} else {
 		for _, c := range a.commands {
 			if c.Name() == command.Name() {
-				printFlags(w, c)
+				printFlags(w, c, a.env.Width(helpWidth))
 			}
 		}
 		fmt.Fprintf(w, "Usage:\n  %s\n\n", command.UseLine())
@@ -49,7 +49,7 @@ func (a *app) printUsage(command *cobra.Command) error {
 	return nil
 }
 
-func printFlags(w io.Writer, c *cli.Command) {
+func printFlags(w io.Writer, c *cli.Command, width int) {
 	headings, sets := []cli.Heading{cli.Everyday}, map[cli.Heading]*pflag.FlagSet{}
 	for _, flag := range c.AllFlags() {
 		if !slices.Contains(headings, flag.Heading) {
@@ -61,11 +61,11 @@ func printFlags(w io.Writer, c *cli.Command) {
 		sets[flag.Heading].AddFlag(flag.Flag)
 	}
 	for _, heading := range headings {
-		fmt.Fprintf(w, "%s:\n%s\n", heading, sets[heading].FlagUsagesWrapped(helpWidth))
+		fmt.Fprintf(w, "%s:\n%s\n", heading, sets[heading].FlagUsagesWrapped(width))
 	}
 }
 
-func optionsCommand() *cobra.Command {
+func (a *app) optionsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "options",
 		Short:             "List the flags that all commands take",
@@ -73,7 +73,7 @@ func optionsCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprint(command.OutOrStdout(), command.Root().PersistentFlags().FlagUsagesWrapped(helpWidth))
+			fmt.Fprint(command.OutOrStdout(), command.Root().PersistentFlags().FlagUsagesWrapped(a.env.Width(helpWidth)))
 		},
 	}
 }
@@ -147,5 +147,10 @@ var pageLink = regexp.MustCompile(`\[([^\]]+)\]\(([a-z0-9-]+)\.md(#[^)]*)?\)`)
 // manualPage returns the Markdown, with each link to another page as the command that shows it.
 func manualPage(topic string) (string, bool) {
 	page, err := docs.Pages.ReadFile(topic + ".md")
-	return pageLink.ReplaceAllString(string(page), "$1 ("+cli.Name+" help $2)"), err == nil
+	return pageLink.ReplaceAllStringFunc(string(page), func(link string) string {
+		if !slices.Contains(manualTopics(), pageLink.FindStringSubmatch(link)[2]) {
+			return pageLink.ReplaceAllString(link, "$1 (docs/$2.md in the source)")
+		}
+		return pageLink.ReplaceAllString(link, "$1 ("+cli.Name+" help $2)")
+	}), err == nil
 }

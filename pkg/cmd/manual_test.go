@@ -41,6 +41,19 @@ func TestEveryCitedTopicExists(t *testing.T) {
 	}
 }
 
+func TestTheBinaryHasEveryPageButThoseForContributors(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	for _, page := range pages {
+		topic := strings.TrimSuffix(filepath.Base(page), ".md")
+		if _, has := manualPage(topic); has == (topic == "code" || topic == "contributing") {
+			t.Errorf("%s is in the binary: %t", page, has)
+		}
+	}
+	if len(pages) == 0 {
+		t.Error("no page was found")
+	}
+}
+
 var (
 	// A command ends with its line, its code span, or a shell operator.
 	commandInText = regexp.MustCompile("kubectl secrets ([a-z][a-z-]*)([^`|>#\n]*)")

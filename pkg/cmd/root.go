@@ -22,6 +22,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/term"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/bootstrap"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/doctor"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/encryption"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/extract"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/fleet"
@@ -39,6 +40,7 @@ type group struct {
 
 func groups() []group {
 	return []group{
+		{"Start here", []*cli.Command{doctor.Command()}},
 		{"Encryption at rest", []*cli.Command{
 			status.Command(),
 			encryption.RotateKeys(),
@@ -112,8 +114,8 @@ func newApp(streams genericiooptions.IOStreams) *app {
 	root := &cobra.Command{
 		Use:   "kubectl-secrets",
 		Short: "Rotate the encryption key, prune leaked Secrets, check key material and renew certificates",
-		Example: `  # See where key rotation stands
-  kubectl secrets status
+		Example: `  # Check the cluster
+  kubectl secrets doctor
 
   # Rotate the key
   kubectl secrets rotate-keys
@@ -141,7 +143,7 @@ func newApp(streams genericiooptions.IOStreams) *app {
 			a.add(c)
 		}
 	}
-	root.AddCommand(optionsCommand())
+	root.AddCommand(a.optionsCommand())
 	return a
 }
 

@@ -16,6 +16,9 @@ import (
 // History is the record of past rotations that the cluster keeps.
 type History = history.Log
 
+// PastRun is one entry of a History.
+type PastRun = history.Record
+
 // ReadHistory returns a History also when it fails.
 func ReadHistory(ctx context.Context, api *rest.Config, observer Observer) (*History, error) {
 	h := &History{Time: now(), Cluster: api.Host, Runs: []history.Record{}}

@@ -64,9 +64,9 @@ type Status struct {
 	Problems []string `json:"problems"`
 	// Alerts are those of the Problems that no rotation in good order has.
 	Alerts []string `json:"alerts,omitempty"`
-	// Unreadable are the Alerts about objects that cannot be decrypted, and CannotRestart those about servers
-	// that would not start again.
-	Unreadable, CannotRestart []string `json:"-"`
+	// These are the Alerts about objects that cannot be decrypted, servers that would not start again, servers
+	// that are in trouble now, and an encrypted copy that lacks a key.
+	Unreadable, CannotRestart, Unhealthy, StaleKeyCopy []string `json:"-"`
 	// Warnings are what will do harm later, though all may be well now.
 	Warnings     []problem.Advice `json:"warnings,omitempty"`
 	Distribution Distribution     `json:"distribution"`

@@ -63,7 +63,7 @@ func statusOf(goal rotation.Goal, seen statusFacts, options StatusOptions) *Stat
 	status.noteGaps(goal, seen)
 	status.checkKeyAge(seen.Now, options.MaxKeyAge)
 	status.checkKeyCopy(seen, at)
-	status.Alerts = slices.Concat(status.Alerts, status.CannotRestart, status.Unreadable)
+	status.Alerts = slices.Concat(status.Alerts, status.Unhealthy, status.StaleKeyCopy, status.CannotRestart, status.Unreadable)
 	status.Problems = append([]string{}, slices.Concat(status.Alerts, status.Problems, status.notAtRest())...)
 	return status
 }
@@ -208,13 +208,13 @@ func (status *Status) checkServers(seen statusFacts) {
 				"the file is missing or invalid, so the server will not start again", server.Name))
 		}
 		if !server.Ready {
-			status.Alerts = append(status.Alerts, fmt.Sprintf("API server %s is not ready; "+
+			status.Unhealthy = append(status.Unhealthy, fmt.Sprintf("API server %s is not ready; "+
 				"one that cannot decrypt something in etcd never becomes so", server.Name))
 			status.Advice = append(status.Advice, problem.Advise("if "+server.Name+
 				" stays that way, restart no other API server; see its log, and", problem.Help("recovery")))
 		}
 		if server.StaleCaches != nil {
-			status.Alerts = append(status.Alerts, fmt.Sprintf("API server %s found that its cache of %s differs from etcd, "+
+			status.Unhealthy = append(status.Unhealthy, fmt.Sprintf("API server %s found that its cache of %s differs from etcd, "+
 				"as after a restore; its lists may hide objects until it is restarted", server.Name, server.StaleCaches[0]))
 		}
 	}
@@ -401,7 +401,7 @@ func (status *Status) checkKeyCopy(seen statusFacts, at rotation.Position) {
 		status.SnapshotsCarryKeys = new(!slices.ContainsFunc(local, func(k Key) bool { return !slices.Contains(copied.Fingerprints, k.Fingerprint) }))
 	}
 	if carry := status.SnapshotsCarryKeys; carry != nil && !*carry && seen.keyCopy.Exists() {
-		status.Alerts = append(status.Alerts, "the encrypted copy of the config in the cluster is out of date, "+
+		status.StaleKeyCopy = append(status.StaleKeyCopy, "the encrypted copy of the config in the cluster is out of date, "+
 			"so a new snapshot does not open by itself")
 		status.Advice = append(status.Advice, problem.Advise("renew the encrypted copy", problem.Plugin("backup")))
 	}

@@ -37,7 +37,7 @@ var storageCodec = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 func (p *Plane) StoreSecret(ctx context.Context, key string, secret *corev1.Secret) error {
 	secret = secret.DeepCopy()
 	secret.APIVersion, secret.Kind, secret.Type = "v1", "Secret", cmp.Or(secret.Type, corev1.SecretTypeOpaque)
-	secret.UID, secret.CreationTimestamp = types.UID(rand.String(36)), metav1.Now()
+	secret.UID, secret.CreationTimestamp = types.UID(rand.String(36)), cmp.Or(secret.CreationTimestamp, metav1.Now())
 	data, err := runtime.Encode(storageCodec, secret)
 	if err != nil {
 		return err

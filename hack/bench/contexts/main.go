@@ -67,6 +67,6 @@ func run(ctx context.Context, binary string, contexts int, roundTrip time.Durati
 	const row = "| %d | %.2f s | %.1f | %.2f s | %.0f MiB | %s |\n"
 	fmt.Printf("| contexts of status, at %s | time | against one | plugin's CPU | peak memory | target |\n|---|---|---|---|---|---|\n", roundTrip)
 	fmt.Printf(row, 1, one.Elapsed.Seconds(), 1.0, one.CPU.Seconds(), one.PeakMiB, "")
-	fmt.Printf(row, contexts, all.Elapsed.Seconds(), all.Elapsed.Seconds()/one.Elapsed.Seconds(), all.CPU.Seconds(), all.PeakMiB, "under 5")
+	fmt.Printf(row, contexts, all.Elapsed.Seconds(), all.Elapsed.Seconds()/one.Elapsed.Seconds(), all.CPU.Seconds(), all.PeakMiB, "under 4")
 	return nil
 }

@@ -50,6 +50,7 @@ const (
 	BrokeEndpoint  Cause = "broke-endpoint"
 	RenewalFailed  Cause = "renewal-failed" // Or stuck.
 	RenewalPending Cause = "renewal-pending"
+	RenewalUnknown Cause = "renewal-unknown"
 	NotRolledOut   Cause = "not-rolled-out"
 	OtherWriter    Cause = "other-writer"
 	OldCopy        Cause = "old-copy"   // Another Secret, key or process may keep the old certificate.

@@ -158,7 +158,8 @@ func renewalFindings(p plan, o outcome) (found findings) {
 	}
 	switch issuance := p.issuances[name]; issuance.Phase {
 	case store.Unknown:
-		found.addFor(Gap, Unlisted, "cert-manager may be renewing Secret %s, but Certificates cannot be listed", name)
+		found.addFor(Gap, RenewalUnknown,
+			"cert-manager may be renewing Secret %s, but Certificates cannot be listed", name)
 	case store.Issuing:
 		found.addFor(Gap, RenewalPending, "cert-manager is issuing a certificate for Secret %s%s", name, why(issuance))
 	case store.Stuck:

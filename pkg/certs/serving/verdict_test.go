@@ -226,7 +226,7 @@ func TestTheAuditAgreesWithTheCheckByName(t *testing.T) {
 		{issued(), store.Failed, Problem, RenewalFailed},
 		{issued(), store.Stuck, Problem, RenewalFailed},
 		{issued(), store.Issuing, Gap, RenewalPending},
-		{issued(), store.Unknown, Gap, Unlisted},
+		{issued(), store.Unknown, Gap, RenewalUnknown},
 		{issued(testcert.Valid(-9*day, -day)), store.Idle, Problem, Expired},
 		{issued(testcert.Valid(-80*day, day)), store.Idle, Warning, Expiring},
 	} {

@@ -26,7 +26,8 @@ func TestWithAutomaticReload(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, testkubeadm.Options{EncryptionConfig: testplane.EncryptionConfig("key1"), AutomaticReload: true})
 	c.kubectl(t, "", "taint", "nodes", "--all", "node-role.kubernetes.io/control-plane-")
-	// The jobs look at every Secret, and status takes the config away, so these two run alone.
+	// doctor and the jobs look at every Secret, and status takes the config away, so these run alone.
+	t.Run("doctor", c.testDoctor)
 	t.Run("the example CronJobs", c.testExampleCronJobs)
 	t.Run("status through Pods", c.testStatusThroughPods)
 	t.Run("check-bootstrap", c.testCheckBootstrap)

@@ -80,7 +80,7 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	c := startCluster(t, testkubeadm.Options{EncryptionConfig: testplane.EncryptionConfig("key1")})
 	c.seed(t, 50)
 	running, runJob := c.serverContainers(t), c.jobsForManyClusters(t)
-	runJob("status-check").Exits(1, "2 of 2 clusters")
+	runJob("doctor-all-contexts", "--strict").Exits(1, "2 of 2 clusters")
 	if asked := c.plugin(t, "rotate-keys").Exits(2, "restart", "--yes"); strings.Contains(asked.Stderr, "only API server") != (len(c.Nodes) == 1) {
 		t.Errorf("it must say whether the API will be away: %s", asked)
 	}
@@ -127,7 +127,7 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	c.noPodLeft(t, "")
 	runJob("rotate-keys", patient).Exits(0, "0 changes of the config planned")
 	c.storedOnlyUnder(t, key)
-	runJob("status-check").Exits(0, key)
+	runJob("doctor-all-contexts", "-o=json").Exits(0, key)
 	harness.Must(t, c.Snapshot(t.Context(), user+"/snapshot.db"))
 	harness.Run(t, "", "status", "--check", "--etcd-snapshot", user+"/snapshot.db", "--identity", user+"/age.key").Exits(0, key)
 }

@@ -150,7 +150,7 @@ func (f *Flags) DefaultToAuto(env *cli.Env) error {
 		f.Options.Config.Locations = []string{encrypt.Auto}
 		env.Imply("encryption-config", encrypt.Auto)
 	}
-	return cmp.Or(RefuseNamespace(env), f.CheckLocations(env))
+	return cmp.Or(refuseNamespace(env), f.CheckLocations(env))
 }
 
 // CheckLocations refuses a location that is one cluster's, if there are many.
@@ -164,8 +164,8 @@ func (f *Flags) CheckLocations(env *cli.Env) error {
 	return nil
 }
 
-// RefuseNamespace is the Check of a command that cannot be narrowed.
-func RefuseNamespace(env *cli.Env) error {
+// refuseNamespace is the Check of a command that cannot be narrowed.
+func refuseNamespace(env *cli.Env) error {
 	if env.Has("namespace") {
 		return errors.New("a key is for the whole cluster: only reencrypt takes --namespace")
 	}
@@ -179,7 +179,7 @@ func (f *Flags) Complete(env *cli.Env, onlyReads bool) (o encrypt.Options, err e
 	o.Version, o.Observer, o.Confirm = env.Version, Observer(env), env.Confirm
 	o.Servers.ReloadOutput, o.Servers.ReloadContext = env.ErrOut, env.Value("context")
 	if onlyReads {
-		o.Confirm = AskAboutPods(env)
+		o.Confirm = askAboutPods(env)
 	}
 	if f.keyFile != "" {
 		data, err := files.Read(f.keyFile)
@@ -204,8 +204,8 @@ func (f *Flags) Connect(env *cli.Env, onlyReads bool) (*rest.Config, encrypt.Opt
 	return cluster, options, err
 }
 
-// AskAboutPods is Options.Confirm for a job that only reads.
-func AskAboutPods(env *cli.Env) func(context.Context, string) error {
+// askAboutPods is Options.Confirm for a job that only reads.
+func askAboutPods(env *cli.Env) func(context.Context, string) error {
 	return func(ctx context.Context, question string) error {
 		err := env.Confirm(ctx, question)
 		if errors.Is(err, cli.ErrCannotAsk) {

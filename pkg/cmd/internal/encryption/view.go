@@ -38,11 +38,12 @@ func (v view) print() error {
 		cli.PrintSome(v.env.Console, "Verified:", v.Verification)
 	}
 	PrintBackups(v.env, v.Backups)
-	v.printKeys()
+	v.printRetired()
+	backUp := v.printNewKey()
 	switch {
 	case v.Error != "":
 	case v.Stage != encrypt.StageUnknown:
-		v.printOutcome()
+		v.printOutcome(backUp)
 	case v.options.Config.Locations == nil:
 		v.env.Linef("%s", v.env.Say(problem.Advise(
 			"Without --encryption-config, no key is retired. To see what is left to do", problem.Plugin("status"))))
@@ -123,7 +124,7 @@ func PrintBackups(env *cli.Env, backups []string) {
 	}
 }
 
-func (v view) printKeys() {
+func (v view) printRetired() {
 	if len(v.RetiredKeys) > 0 {
 		advice := "Keep the backups for as long as you keep etcd snapshots from before now."
 		if v.Supervisor != "" {
@@ -137,6 +138,10 @@ func (v view) printKeys() {
 		}
 		v.env.Linef("Retired %s. %s", strings.Join(retired, ", "), advice)
 	}
+}
+
+// printNewKey reports whether it asked the user to back the key up.
+func (v view) printNewKey() (backUp bool) {
 	resumed := v.Error == "" &&
 		(v.Command == encrypt.CommandPrepare || v.Command == encrypt.CommandRotateKeys && len(v.Edits) > 0)
 	switch {
@@ -148,13 +153,16 @@ func (v view) printKeys() {
 	case v.EncryptsBackups:
 		v.env.Linef("%s", v.env.Say(problem.Advise("The last backup has the new key: copy it somewhere safe, "+
 			"or have every etcd snapshot carry it", problem.Plugin("backup"))))
+		return true
 	default:
 		v.env.Linef("%s", v.env.Say(problem.Advise("Back up the new key now: copy the config somewhere safe, "+
 			"or have every etcd snapshot carry it, encrypted", problem.Plugin("backup", "--backup-recipient", "KEY"))))
+		return true
 	}
+	return false
 }
 
-func (v view) printOutcome() {
+func (v view) printOutcome(backUp bool) {
 	config := " The config was left as it is."
 	switch {
 	case len(v.Edits) > 0 && v.Loaded:
@@ -176,11 +184,14 @@ func (v view) printOutcome() {
 	if first.IsZero() && !v.Loaded {
 		first = problem.Sayf("see that every API server has this config, and let it load it")
 	}
-	if v.PlaintextInHistory && first.IsZero() && v.Next == "" {
+	switch ended := first.IsZero() && v.Next == ""; {
+	case ended && v.PlaintextInHistory:
 		v.printHowToPurgePlaintext()
-		return
+	case ended && backUp:
+		v.env.Linef("Nothing is left to do but that backup.")
+	default:
+		v.env.Next(first, problem.Advice{Command: Step(v.env, v.Next)})
 	}
-	v.env.Next(first, problem.Advice{Command: Step(v.env, v.Next)})
 }
 
 // Restart is the advice for servers that still need a restart, if there are any.

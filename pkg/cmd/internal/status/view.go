@@ -51,7 +51,7 @@ func (v view) print() error {
 	if v.job.check || v.Stored != nil {
 		cli.PrintEach(v.env.Console, "Not checked", v.NotChecked)
 	}
-	v.env.Next(Next(v.env, v.Status)...)
+	v.env.Next(nextSteps(v.env, v.Status)...)
 	return nil
 }
 
@@ -64,7 +64,7 @@ func (v view) printState() {
 	} else {
 		v.env.Linef("Encryption: %s", threeWay(v.Enabled, "on", "off", "unknown"))
 		if v.Stage != encrypt.StageUnknown || v.Enabled == nil || *v.Enabled {
-			v.env.Linef("Rotation: %s", Rotation(v.Stage))
+			v.env.Linef("Rotation: %s", meaningOf(v.Stage))
 		}
 		v.env.Linef("API servers: %s", threeWay(v.ServersAgree, agreement(v.Servers), "they differ", "not all are known"))
 	}
@@ -92,8 +92,7 @@ func (v view) onSupervisor() bool {
 	return scheme == "k3s" || scheme == "rke2"
 }
 
-// Rotation says what a stage means.
-func Rotation(stage encrypt.Stage) string {
+func meaningOf(stage encrypt.Stage) string {
 	switch stage {
 	case encrypt.StageUnknown:
 		return "unknown without the config"
@@ -103,8 +102,8 @@ func Rotation(stage encrypt.Stage) string {
 	return "half done, at stage " + string(stage)
 }
 
-// Next is what to do about a status, in order.
-func Next(env *cli.Env, s *encrypt.Status) []problem.Advice {
+// nextSteps are what to do about a status, in order.
+func nextSteps(env *cli.Env, s *encrypt.Status) []problem.Advice {
 	step := problem.Advice{Command: encryption.Step(env, s.Next)}
 	switch {
 	case s.Run != nil:

@@ -1,9 +1,9 @@
-# Every morning, fails if any cluster cannot be reached, does not encrypt, has a rotation half done or
-# a key older than 100 days. It needs the Secret status-check-kubeconfig: see docs/many-clusters.md.
+# Every morning, fails if any cluster cannot be reached, has a problem, or has a key older than 100 days.
+# It needs the Secret doctor-kubeconfig, for the account in accounts.yaml.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
-  name: status-check
+  name: doctor-all-contexts
   namespace: kubectl-secrets
 spec:
   schedule: "23 6 * * *"
@@ -26,12 +26,12 @@ spec:
           volumes:
             - name: kubeconfig
               secret:
-                secretName: status-check-kubeconfig
+                secretName: doctor-kubeconfig
           containers:
-            - name: status-check
+            - name: doctor
               # Build it from the Dockerfile, and name your own registry.
               image: registry.example/kubectl-secrets:v0.1.0
-              args: [status, --all-contexts, --encryption-config=auto, --check, --max-key-age=100d, --yes]
+              args: [doctor, --all-contexts, --max-key-age=100d]
               env:
                 - name: KUBECONFIG
                   value: /kubeconfig/config
