@@ -119,7 +119,8 @@ func demo(ctx context.Context, binary string) (err error) {
 	if err := os.WriteFile(key, []byte(identity.String()), 0o600); err != nil {
 		return err
 	}
-	if err := run("extract", "db", "-n", "default", "--etcd-snapshot", snapshot, "--identity", key, "--emit-secrets"); err != nil {
+	if err := run("extract", "db", "-n", "default", "--etcd-snapshot", snapshot, "--identity", key,
+		"--emit-secrets"); err != nil {
 		return err
 	}
 	if !strings.Contains(output.String(), base64.StdEncoding.EncodeToString([]byte(password))) {

@@ -145,7 +145,8 @@ func (c Command) String() string {
 	var line strings.Builder
 	var withheld []string
 	for _, call := range c.calls {
-		line.WriteString(call.operator + shell.Join(append(strings.Fields(string(call.Program)), call.Args...)...) + call.closing)
+		line.WriteString(
+			call.operator + shell.Join(append(strings.Fields(string(call.Program)), call.Args...)...) + call.closing)
 		withheld = append(withheld, call.Withheld...)
 	}
 	if len(withheld) > 0 {

@@ -28,8 +28,15 @@ func TestLines(t *testing.T) {
 }
 
 func TestHintsOfJoinedErrorsAreGivenOnce(t *testing.T) {
-	err := Refusef("%w", errors.Join(Failf("a").Hintf("start it"), Failf("b").Hintf("start it").Hintf("or ignore it"))).Hintf("run again")
-	if got, want := Hints(fmt.Errorf("x: %w", err)), []string{"start it", "or ignore it", "run again"}; !slices.Equal(got, want) {
+	err := Refusef(
+		"%w",
+		errors.Join(Failf("a").Hintf("start it"), Failf("b").Hintf("start it").Hintf("or ignore it")),
+	).Hintf("run again")
+	if got, want := Hints(fmt.Errorf("x: %w", err)), []string{
+		"start it",
+		"or ignore it",
+		"run again",
+	}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

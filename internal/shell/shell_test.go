@@ -9,7 +9,22 @@ import (
 )
 
 func TestARealShellReadsTheWordsBack(t *testing.T) {
-	words := []string{"", "plain", "two words", "it's", `"$HOME"`, "`id`", "a\nb", "*", "~", "#x", `\`, "a;b", "{a,b}", "x\n"}
+	words := []string{
+		"",
+		"plain",
+		"two words",
+		"it's",
+		`"$HOME"`,
+		"`id`",
+		"a\nb",
+		"*",
+		"~",
+		"#x",
+		`\`,
+		"a;b",
+		"{a,b}",
+		"x\n",
+	}
 	alphabet := []rune(" '\"\\$`*?[]{}();&|<>!#~\n\téa-=")
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 300 {

@@ -13,7 +13,10 @@ import (
 )
 
 func TestJSONAndYAMLHideNothingAndDecodeToTheSameValue(t *testing.T) {
-	text := rapid.StringOf(rapid.SampledFrom([]rune("a é<:\"\\\n\r\t\x1b\x7f\u0085\u009b\u00a0\u200b\u2028\u202e\u2066\ufeff\U000e0041\U0001f511")))
+	text := rapid.StringOf(
+		rapid.SampledFrom(
+			[]rune("a é<:\"\\\n\r\t\x1b\x7f\u0085\u009b\u00a0\u200b\u2028\u202e\u2066\ufeff\U000e0041\U0001f511")),
+	)
 	rapid.Check(t, func(t *rapid.T) {
 		want := map[string]string{"name": text.Draw(t, "value"), "key " + text.Draw(t, "key"): "1.10"}
 		var out bytes.Buffer

@@ -164,7 +164,10 @@ func pluginCall(node ast.Node) (args []string) {
 
 func TestEveryAdvisedCommandParsesAndAddressesTheSameClusterAndConfig(t *testing.T) {
 	same := map[string]string{
-		"kubeconfig": "/it's here/config", "context": "prod $(id)", "as": "-admin", "encryption-config": "ssh://cp1/a b",
+		"kubeconfig":        "/it's here/config",
+		"context":           "prod $(id)",
+		"as":                "-admin",
+		"encryption-config": "ssh://cp1/a b",
 	}
 	given := []string{"status"}
 	for name, value := range same {

@@ -144,7 +144,8 @@ func flagLine(same ...cli.Flag) string {
 	if initial := strings.Trim(f.DefValue, "[]"); !slices.Contains([]string{"", "false", "0"}, initial) {
 		usage += " (default " + initial + ")"
 	}
-	if slices.ContainsFunc(same, func(other cli.Flag) bool { return other.Usage+other.DefValue != f.Usage+f.DefValue }) {
+	if slices.ContainsFunc(same,
+		func(other cli.Flag) bool { return other.Usage+other.DefValue != f.Usage+f.DefValue }) {
 		usage, _, _ = strings.Cut(usage, " (default")
 	}
 	return fmt.Sprintf("- `%s`: %s.\n", name, strings.NewReplacer("*", `\*`, "$", `\$`).Replace(usage))

@@ -73,7 +73,8 @@ func (a *app) optionsCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprint(command.OutOrStdout(), command.Root().PersistentFlags().FlagUsagesWrapped(a.env.Width(helpWidth)))
+			fmt.Fprint(command.OutOrStdout(),
+				command.Root().PersistentFlags().FlagUsagesWrapped(a.env.Width(helpWidth)))
 		},
 	}
 }

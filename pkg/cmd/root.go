@@ -128,7 +128,11 @@ func newApp(streams genericiooptions.IOStreams) *app {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	a := &app{root: root, groups: groups(), env: &cli.Env{
-		Console: &term.Console{IOStreams: streams}, Kube: cli.NewKube(root.PersistentFlags()), Version: currentVersion().Version,
+		Console: &term.Console{
+			IOStreams: streams,
+		},
+		Kube:    cli.NewKube(root.PersistentFlags()),
+		Version: currentVersion().Version,
 	}}
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)

@@ -46,7 +46,8 @@ func run(ctx context.Context, binary string, contexts int, roundTrip time.Durati
 	}
 	fastest := func(selection string) (best testplane.Usage, err error) {
 		for i := range 3 {
-			usage, err := testplane.Measure(exec.CommandContext(ctx, binary, "status", selection, "--kubeconfig", kubeconfig))
+			usage, err := testplane.Measure(
+				exec.CommandContext(ctx, binary, "status", selection, "--kubeconfig", kubeconfig))
 			if err != nil {
 				return best, err
 			}
@@ -65,8 +66,12 @@ func run(ctx context.Context, binary string, contexts int, roundTrip time.Durati
 		return err
 	}
 	const row = "| %d | %.2f s | %.1f | %.2f s | %.0f MiB | %s |\n"
-	fmt.Printf("| contexts of status, at %s | time | against one | plugin's CPU | peak memory | target |\n|---|---|---|---|---|---|\n", roundTrip)
+	fmt.Printf(
+		"| contexts of status, at %s | time | against one | plugin's CPU | peak memory | target |\n|---|---|---|---|---|---|\n",
+		roundTrip,
+	)
 	fmt.Printf(row, 1, one.Elapsed.Seconds(), 1.0, one.CPU.Seconds(), one.PeakMiB, "")
-	fmt.Printf(row, contexts, all.Elapsed.Seconds(), all.Elapsed.Seconds()/one.Elapsed.Seconds(), all.CPU.Seconds(), all.PeakMiB, "under 4")
+	fmt.Printf(row, contexts, all.Elapsed.Seconds(), all.Elapsed.Seconds()/one.Elapsed.Seconds(), all.CPU.Seconds(),
+		all.PeakMiB, "under 4")
 	return nil
 }

@@ -54,7 +54,10 @@ func run(ctx context.Context, binary string, namespaces, rounds int) (err error)
 	var output bytes.Buffer
 	for range rounds {
 		for i, line := range commands {
-			command := exec.CommandContext(ctx, binary, append(strings.Fields(line), "--kubeconfig", plane.Kubeconfig)...)
+			command := exec.CommandContext(
+				ctx,
+				binary,
+				append(strings.Fields(line), "--kubeconfig", plane.Kubeconfig)...)
 			output.Reset()
 			command.Stdout = &output
 			usage, err := testplane.Measure(command)
@@ -77,7 +80,8 @@ func run(ctx context.Context, binary string, namespaces, rounds int) (err error)
 		fmt.Printf("| `%s` | %.2f s | %.0f MiB |\n", line, medians[i], peakMiB[i])
 	}
 	doctor := len(commands) - 1
-	fmt.Printf("| doctor / its slowest part | %.2f | |\n| target | within 1.3 | 200 MiB |\n", medians[doctor]/slices.Max(medians[:doctor]))
+	fmt.Printf("| doctor / its slowest part | %.2f | |\n| target | within 1.3 | 200 MiB |\n",
+		medians[doctor]/slices.Max(medians[:doctor]))
 	return nil
 }
 
@@ -87,11 +91,17 @@ func fill(ctx context.Context, plane *testplane.Plane, namespace string) error {
 	}
 	for i := range secretsEach {
 		secret := &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("secret-", i)}, Data: map[string][]byte{"value": make([]byte, 1024)},
+			ObjectMeta: metav1.ObjectMeta{
+				Name: fmt.Sprint("secret-", i),
+			},
+			Data: map[string][]byte{"value": make([]byte, 1024)},
 		}
 		if i == 0 {
 			pair := testcert.SelfSigned(namespace, testcert.Hosts(namespace+".test"))
-			secret.Type, secret.Data = corev1.SecretTypeTLS, map[string][]byte{"tls.crt": pair.CertPEM(), "tls.key": pair.KeyPEM()}
+			secret.Type, secret.Data = corev1.SecretTypeTLS, map[string][]byte{
+				"tls.crt": pair.CertPEM(),
+				"tls.key": pair.KeyPEM(),
+			}
 		}
 		if _, err := plane.Client.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 			return err

@@ -26,7 +26,8 @@ type clusters struct {
 }
 
 func TestManyClusters(t *testing.T) {
-	a, b := harness.Plane(t, testplane.Options{EncryptionConfig: testplane.EncryptionConfig("key-a")}), harness.Plane(t, testplane.Options{})
+	a := harness.Plane(t, testplane.Options{EncryptionConfig: testplane.EncryptionConfig("key-a")})
+	b := harness.Plane(t, testplane.Options{})
 	for _, test := range []struct {
 		name string
 		run  func(clusters)

@@ -17,27 +17,34 @@ func (c clusters) testStatus() {
 	harness.Must(c.t, c.a.SeedSecrets(c.t.Context(), 0, 1))
 	harness.Must(c.t, c.b.SeedSecrets(c.t.Context(), 0, 1))
 	type status struct{ ActiveKey string }
-	list := entries[status](c.t, c.run(nil, "status", "--all-contexts", "-o", "json").Exits(2), "dead=2", "prod-a=0", "prod-b=0")
-	if !strings.Contains(list[0].Error, "refused") || list[0].Result != nil || list[1].Result.ActiveKey != "key-a" || list[2].Result.ActiveKey == "key-a" {
+	list := entries[status](c.t, c.run(nil, "status", "--all-contexts", "-o", "json").Exits(2), "dead=2", "prod-a=0",
+		"prod-b=0")
+	if !strings.Contains(list[0].Error, "refused") || list[0].Result != nil || list[1].Result.ActiveKey != "key-a" ||
+		list[2].Result.ActiveKey == "key-a" {
 		c.t.Errorf("the entries are not each their own cluster's: %+v", list)
 	}
 
 	result := c.run(nil, "status", "--contexts", "prod-a,dead").Exits(2, "1 of 2 clusters").Lacks("prod-b", "== prod-a")
-	if !regexp.MustCompile(`^CONTEXT .*\nprod-a +ok .*key-a.*\ndead +could not run .*\n\n== dead\nerror: `).MatchString(result.Stdout) {
+	if !regexp.MustCompile(`^CONTEXT .*\nprod-a +ok .*key-a.*\ndead +could not run .*\n\n== dead\nerror: `).
+		MatchString(result.Stdout) {
 		c.t.Errorf("want a row for each, then the detail for the dead one: %s", result)
 	}
-	c.run(nil, "status", "--check", "--contexts", "*-b").Exits(1, "enable --encryption-config PATH --context prod-b").Lacks("--contexts")
+	c.run(nil, "status", "--check", "--contexts", "*-b").
+		Exits(1, "enable --encryption-config PATH --context prod-b").
+		Lacks("--contexts")
 	c.run(nil, "status", "--context=prod-a", "-o=json").Exits(0).Lacks(`"clusters"`)
 }
 
 func (c clusters) testChecks() {
-	ctx, expired := c.t.Context(), testcert.SelfSigned("web", testcert.Hosts("web.test"), testcert.Valid(-48*time.Hour, -time.Hour))
+	ctx, expired := c.t.Context(), testcert.SelfSigned("web", testcert.Hosts("web.test"),
+		testcert.Valid(-48*time.Hour, -time.Hour))
 	_, err := c.b.Client.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"}, Type: corev1.SecretTypeTLS,
 		Data: map[string][]byte{"tls.crt": expired.CertPEM(), "tls.key": expired.KeyPEM()},
 	}, metav1.CreateOptions{})
 	harness.Must(c.t, err)
-	entries[struct{}](c.t, c.run(nil, "sync-cert", "--check", "-A", "--contexts=prod-*", "-o=json").Exits(1), "prod-a=0", "prod-b=1")
+	entries[struct{}](c.t, c.run(nil, "sync-cert", "--check", "-A", "--contexts=prod-*", "-o=json").Exits(1),
+		"prod-a=0", "prod-b=1")
 	c.run(nil, "sync-cert", "--contexts=prod-*", "web", "--check").Exits(2, "== prod-a", "== prod-b", "expired")
 
 	harness.Must(c.t, clusterapi.Install(ctx, c.b))

@@ -25,7 +25,12 @@ func (c clusters) expiredToken(plane *testplane.Plane, id string) {
 
 func (c clusters) oneTokenEach() {
 	for id, plane := range map[string]*testplane.Plane{"aaaaaa": c.a, "bbbbbb": c.b} {
-		harness.Must(c.t, plane.Client.CoreV1().Secrets("kube-system").DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+		harness.Must(
+			c.t,
+			plane.Client.CoreV1().
+				Secrets("kube-system").
+				DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}),
+		)
 		c.expiredToken(plane, id)
 	}
 }
@@ -61,12 +66,14 @@ func (c clusters) testConsent() {
 func (c clusters) testCanary() {
 	c.oneTokenEach()
 	refusing := map[string]string{"canary": c.beforeDeletes(c.a, func() bool { return false })}
-	list := entries[struct{}](c.t, c.prune(refusing, "--contexts=canary,prod-b", "--yes", "-o=json").Exits(1, "bbbbbb"), "canary=1", "prod-b=1")
+	list := entries[struct{}](c.t, c.prune(refusing, "--contexts=canary,prod-b", "--yes", "-o=json").Exits(1, "bbbbbb"),
+		"canary=1", "prod-b=1")
 	if !strings.Contains(list[1].Error, "not started") {
 		c.t.Errorf("prod-b ended with %q", list[1].Error)
 	}
 	c.wantTokens("aaaaaa", "bbbbbb")
-	c.prune(refusing, "--contexts=prod-b,canary", "--yes").Exits(1, "prod-b: On https://", "prune-orphans --contexts canary --namespace kube-system")
+	c.prune(refusing, "--contexts=prod-b,canary", "--yes").
+		Exits(1, "prod-b: On https://", "prune-orphans --contexts canary --namespace kube-system")
 	c.wantTokens("aaaaaa")
 }
 
@@ -74,7 +81,8 @@ func (c clusters) testPlanIsBinding() {
 	c.oneTokenEach()
 	late := sync.OnceFunc(func() { c.expiredToken(c.b, "cccccc") })
 	first := map[string]string{"first": c.beforeDeletes(c.a, func() bool { late(); return true })}
-	list := entries[struct{}](c.t, c.prune(first, "--contexts=first,prod-*", "--yes", "-o=json").Exits(0), "first=0", "prod-b=0")
+	list := entries[struct{}](c.t, c.prune(first, "--contexts=first,prod-*", "--yes", "-o=json").Exits(0), "first=0",
+		"prod-b=0")
 	if !slices.Equal(list[0].Aliases, []string{"prod-a"}) {
 		c.t.Errorf("the aliases of the first are %v, want prod-a, which is the same cluster", list[0].Aliases)
 	}
@@ -96,7 +104,8 @@ func (c clusters) testReencrypt() {
 		c.t.Fatal("Secrets were written without consent")
 	}
 	result := c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all", "--strict", "--yes", "-o=json").Exits(0)
-	if r := entries[report](c.t, result, "prod-a=0")[0].Result; r.DryRun || !r.Verified || r.Total < 2 || versions() == before {
+	if r := entries[report](c.t, result, "prod-a=0")[0].Result; r.DryRun || !r.Verified || r.Total < 2 ||
+		versions() == before {
 		c.t.Errorf("want one verified rewrite for the two contexts of one cluster: %s", result)
 	}
 	c.run(nil, "reencrypt", "--context=prod-a", "--read-back=false").Exits(0)
@@ -110,7 +119,8 @@ func (c clusters) testPastedAdvice() {
 	_, line, _ := strings.Cut(advised.Stdout, ": kubectl secrets ")
 	c.run(nil, strings.Fields(line)...).Exits(0, "key-a")
 
-	advised = c.run(nil, "status", "--context=prod-a", "--encryption-config", config).Exits(0, "Next: to rotate the key")
+	advised = c.run(nil, "status", "--context=prod-a", "--encryption-config", config).
+		Exits(0, "Next: to rotate the key")
 	_, line, _ = strings.Cut(advised.Stdout, ": kubectl secrets ")
 	c.run(nil, append(strings.Fields(line), "--dry-run")...).
 		Exits(0, "1. Would change the config: add", "3. Would go through", "4. Would change the config: retire key-a")

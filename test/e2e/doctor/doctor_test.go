@@ -124,7 +124,9 @@ func (c cluster) through(validity time.Duration, allow func(*http.Request) bool)
 		}
 	}))
 	pair := c.plane.CA.Issue("proxy", testcert.Hosts("127.0.0.1"), testcert.Valid(-2*day, validity))
-	front.TLS, front.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{pair.TLS()}}, log.New(io.Discard, "", 0)
+	front.TLS, front.Config.ErrorLog = &tls.Config{
+		Certificates: []tls.Certificate{pair.TLS()},
+	}, log.New(io.Discard, "", 0)
 	front.StartTLS()
 	c.Cleanup(front.Close)
 	c.kubeconfig, err = c.plane.WriteKubeconfig(front.URL, "unused")
@@ -167,9 +169,19 @@ func (c cluster) testSound() {
 		states[got.ID] = got.State
 	}
 	want := map[string]string{
-		"encryption": "ok", "plaintext": "ok", "key-age": "ok", "rotation": "unchecked", "api-servers": "ok", "restart": "ok",
-		"readable": "ok", "snapshots": "warning",
-		"cert-expiry": "ok", "cert-served": "ok", "cert-renewal": "ok", "api-server-certs": "ok", "leaked-secrets": "ok",
+		"encryption":       "ok",
+		"plaintext":        "ok",
+		"key-age":          "ok",
+		"rotation":         "unchecked",
+		"api-servers":      "ok",
+		"restart":          "ok",
+		"readable":         "ok",
+		"snapshots":        "warning",
+		"cert-expiry":      "ok",
+		"cert-served":      "ok",
+		"cert-renewal":     "ok",
+		"api-server-certs": "ok",
+		"leaked-secrets":   "ok",
 	}
 	if !maps.Equal(states, want) {
 		c.Errorf("got %+v", r.Checks)
@@ -207,7 +219,8 @@ func (c cluster) testUnchecked() {
 	weak := cluster{c.T, c.plane, harness.As(c, c.plane, "kubectl-secrets-status")}
 	weak.finds(0, check{"encryption", "ok", "", ""})
 	weak.finds(0, check{"plaintext", "unchecked", "missing permission", "help rbac"})
-	if r := weak.finds(1, check{"leaked-secrets", "unchecked", "", ""}, "--strict"); r.Stored != nil || r.Leaked != nil {
+	if r := weak.finds(1, check{"leaked-secrets", "unchecked", "", ""}, "--strict"); r.Stored != nil ||
+		r.Leaked != nil {
 		c.Errorf("what was not read must be null: %+v", r)
 	}
 
@@ -256,7 +269,9 @@ func (c cluster) testCertificates() {
 	c.finds(1, check{"cert-expiry", "problem", "default/past", "sync-cert past -n default --check"})
 
 	stale := httptest.NewUnstartedServer(nil)
-	stale.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Issue("shop", host, testcert.Valid(-9*day, 50*day)).TLS()}}
+	stale.TLS = &tls.Config{
+		Certificates: []tls.Certificate{ca.Issue("shop", host, testcert.Valid(-9*day, 50*day)).TLS()},
+	}
 	stale.Config.ErrorLog = log.New(io.Discard, "", 0)
 	stale.StartTLS()
 	defer stale.Close()
@@ -277,6 +292,7 @@ func (c cluster) testCertificates() {
   status: {conditions: [{type: Issuing, status: "False", reason: Failed, message: rate limited}]}}`, port)
 	c.finds(1, check{"cert-served", "problem", "", "kubectl secrets sync-cert"})
 	c.finds(1, check{"cert-renewal", "problem", "rate limited", "cmctl status certificate"})
+	harness.Kubectl(c, c.plane, "", "annotate", "secret", "soon", "cert-manager.io/certificate-name=shop")
 	blind := c.through(365*day, func(r *http.Request) bool { return !strings.HasSuffix(r.URL.Path, "/certificates") })
 	blind.finds(1, check{"cert-renewal", "unchecked", "cannot be listed", ""})
 }

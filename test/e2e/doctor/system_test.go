@@ -63,10 +63,14 @@ func (c cluster) testWithPromtool() {
   expr: 'count(ALERTS{alertname="SecretsDoctor%s",alertstate="firing"}) or vector(0)'},`, after, count, alert)
 	}
 	test := filepath.Join(c.TempDir(), "test.yaml")
-	harness.Must(c, os.WriteFile(test, fmt.Appendf(nil,
-		`{rule_files: [%q], evaluation_interval: 2m, tests: [{interval: 1m, input_series: [%s], promql_expr_test: [%s]}]}`, rules, series,
+	harness.Must(c, os.WriteFile(test, fmt.Appendf(
+		nil,
+		`{rule_files: [%q], evaluation_interval: 2m, tests: [{interval: 1m, input_series: [%s], promql_expr_test: [%s]}]}`,
+		rules,
+		series,
 		firing("2h", "Problem", 1)+firing("2h", "CannotReachCluster", 1)+firing("2h", "Warning", 0)+
-			firing("2h", "NotRunning", 0)+firing("50h", "NotRunning", 2)), 0o600))
+			firing("2h", "NotRunning", 0)+firing("50h", "NotRunning", 2),
+	), 0o600))
 	promtool(c.T, "", "check", "rules", rules)
 	promtool(c.T, "", "test", "rules", test)
 }

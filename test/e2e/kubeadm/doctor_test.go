@@ -29,8 +29,10 @@ func (c cluster) testDoctor(t *testing.T) {
 	}
 	c.seed(t, 1)
 	account := c.as(t, "doctor")
-	wantOK(c.pluginAs(t, account, "doctor", "-o=json"),
-		"encryption plaintext api-servers readable restart cert-expiry cert-served cert-renewal api-server-certs leaked-secrets")
+	wantOK(
+		c.pluginAs(t, account, "doctor", "-o=json"),
+		"encryption plaintext api-servers readable restart cert-expiry cert-served cert-renewal api-server-certs leaked-secrets",
+	)
 	c.noPodLeft(t, "")
 	t.Log(c.pluginAs(t, account, "doctor", "--nodes", "--yes").Exits(0, "missing permission"))
 

@@ -60,7 +60,8 @@ func (e *Env) carries(call problem.Call, flag Flag) bool {
 	}
 	return call.Program == problem.ProgramPlugin && slices.ContainsFunc(e.commands, func(c *Command) bool {
 		return c.Name() == call.Args[0] &&
-			slices.ContainsFunc(c.AllFlags(), func(f Flag) bool { return f.Name == flag.Name && f.Has(Carried|Withheld) })
+			slices.ContainsFunc(c.AllFlags(),
+				func(f Flag) bool { return f.Name == flag.Name && f.Has(Carried|Withheld) })
 	})
 }
 

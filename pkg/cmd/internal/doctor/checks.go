@@ -183,7 +183,8 @@ func enabled(seen facts) findings {
 		return one(Problem, "off: Secrets are stored as plaintext%s", owner).then(step(s, encrypt.CommandEnable))
 	case s.Enabled != nil:
 		key := s.ActiveKey
-		if i := slices.IndexFunc(s.Keys, func(key encrypt.Key) bool { return key.Active && key.Provider != "" }); i >= 0 {
+		if i := slices.IndexFunc(s.Keys,
+			func(key encrypt.Key) bool { return key.Active && key.Provider != "" }); i >= 0 {
 			key = fmt.Sprintf("%s (%s)", s.Keys[i].Name, s.Keys[i].Provider)
 		}
 		return one(OK, "on, with %s%s", key, owner)
@@ -242,7 +243,8 @@ func (j *job) keyAge(seen facts) (all findings) {
 func rotation(seen facts) findings {
 	s := seen.status.value
 	taken := slices.Concat(s.Unreadable, s.CannotRestart, s.Unhealthy, s.StaleKeyCopy)
-	others := slices.DeleteFunc(slices.Clone(s.Alerts), func(alert string) bool { return slices.Contains(taken, alert) })
+	others := slices.DeleteFunc(slices.Clone(s.Alerts),
+		func(alert string) bool { return slices.Contains(taken, alert) })
 	return append(each(Problem, others), stage(seen)...)
 }
 
@@ -254,11 +256,13 @@ func stage(seen facts) findings {
 	}
 	switch old := slices.IndexFunc(s.Stored, isOld); {
 	case s.Run != nil:
-		return one(Warning, "%s is being run by %s", s.Run.Command, s.Run.Holder).then(problem.Plugin("status", "--watch"))
+		return one(Warning, "%s is being run by %s", s.Run.Command,
+			s.Run.Holder).then(problem.Plugin("status", "--watch"))
 	case !slices.Contains([]encrypt.Stage{encrypt.StageUnknown, encrypt.StageStart, encrypt.StageFinished}, s.Stage):
 		return one(Problem, "half done, at stage %s", s.Stage).then(step(s, s.Next))
 	case old >= 0:
-		return one(Problem, "half done: %d %s are still under %s", s.Stored[old].Count, s.Stored[old].Resource, s.Stored[old].Key).
+		return one(Problem, "half done: %d %s are still under %s", s.Stored[old].Count, s.Stored[old].Resource,
+			s.Stored[old].Key).
 			then(step(s, encrypt.CommandReencrypt))
 	case s.Stage != encrypt.StageUnknown:
 		return one(OK, "none is under way")
@@ -334,7 +338,8 @@ func restart(seen facts) findings {
 
 func snapshots(seen facts) findings {
 	s := seen.status.value
-	writesWithKMS := slices.ContainsFunc(s.Keys, func(key encrypt.Key) bool { return key.Active && key.Provider.IsKMS() })
+	writesWithKMS := slices.ContainsFunc(s.Keys,
+		func(key encrypt.Key) bool { return key.Active && key.Provider.IsKMS() })
 	switch {
 	case s.StaleKeyCopy != nil && s.Distribution.Auto && len(s.Alerts) == len(s.StaleKeyCopy):
 		return each(Problem, s.StaleKeyCopy).then(problem.Plugin("backup"))
@@ -347,7 +352,8 @@ func snapshots(seen facts) findings {
 	case s.SnapshotsCarryKeys == nil:
 		return one(Unchecked, "unknown whether etcd's snapshots carry their keys")
 	case s.Distribution.Auto:
-		return one(Warning, "etcd's snapshots do not carry their keys").then(problem.Plugin("backup", "--backup-recipient", "KEY"))
+		return one(Warning,
+			"etcd's snapshots do not carry their keys").then(problem.Plugin("backup", "--backup-recipient", "KEY"))
 	}
 	return one(Warning, "etcd's snapshots do not carry their keys").then(problem.Help("backups"))
 }
@@ -365,7 +371,11 @@ func nodeConfigs(seen facts) findings {
 var (
 	expiryCauses  = []serving.Cause{serving.Expired, serving.Expiring}
 	renewalCauses = []serving.Cause{serving.RenewalFailed, serving.RenewalPending, serving.RenewalUnknown}
-	servingStates = map[serving.Severity]State{serving.Problem: Problem, serving.Warning: Warning, serving.Gap: Unchecked}
+	servingStates = map[serving.Severity]State{
+		serving.Problem: Problem,
+		serving.Warning: Warning,
+		serving.Gap:     Unchecked,
+	}
 )
 
 func certificates(seen facts, concerns func(serving.Cause) bool, ok string) (all findings) {
@@ -395,17 +405,20 @@ func certificates(seen facts, concerns func(serving.Cause) bool, ok string) (all
 }
 
 func certificateExpiry(seen facts) findings {
-	all := certificates(seen, func(c serving.Cause) bool { return slices.Contains(expiryCauses, c) }, "none of %s expires soon")
+	all := certificates(seen, func(c serving.Cause) bool { return slices.Contains(expiryCauses, c) },
+		"none of %s expires soon")
 	for _, secret := range seen.certificates.value.Secrets {
 		if secret.Certificate == nil {
-			all = append(all, one(Unchecked, "%s/%s has no certificate that can be read", secret.Namespace, secret.Name)...)
+			name := secret.Namespace + "/" + secret.Name
+			all = append(all, one(Unchecked, "%s has no certificate that can be read", name)...)
 		}
 	}
 	return all
 }
 
 func certificateRenewal(seen facts) findings {
-	return certificates(seen, func(c serving.Cause) bool { return slices.Contains(renewalCauses, c) }, "none has failed, of %s")
+	return certificates(seen, func(c serving.Cause) bool { return slices.Contains(renewalCauses, c) },
+		"none has failed, of %s")
 }
 
 func certificatesServed(seen facts) findings {

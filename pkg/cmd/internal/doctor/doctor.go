@@ -92,7 +92,8 @@ func (j *job) Plan(ctx context.Context, env *cli.Env) (cli.Plan, error) {
 	if err == nil && j.nodes {
 		err = env.Confirm(ctx, "Start short-lived Pods on the control-plane nodes of "+cluster.Host+"? They only read.")
 		if errors.Is(err, cli.ErrCannotAsk) {
-			err = problem.Failf("--nodes starts Pods, and %w", cli.ErrCannotAsk).Then("to allow them", problem.Again("--yes"))
+			err = problem.Failf("--nodes starts Pods, and %w", cli.ErrCannotAsk).
+				Then("to allow them", problem.Again("--yes"))
 		}
 	}
 	seen := facts{now: time.Now().UTC().Truncate(time.Second)}

@@ -179,11 +179,15 @@ var metrics = []struct {
 			}
 		}
 	}},
-	{"certificate_expiry_timestamp_seconds", "When the first certificate in a place expires.", func(r *Report, add sample) {
-		for _, place := range slices.Sorted(maps.Keys(r.FirstExpiry)) {
-			add(r.FirstExpiry[place].Unix(), "place", string(place))
-		}
-	}},
+	{
+		"certificate_expiry_timestamp_seconds",
+		"When the first certificate in a place expires.",
+		func(r *Report, add sample) {
+			for _, place := range slices.Sorted(maps.Keys(r.FirstExpiry)) {
+				add(r.FirstExpiry[place].Unix(), "place", string(place))
+			}
+		},
+	},
 	{"leaked", "Leaked Secrets, by rule.", func(r *Report, add sample) {
 		for _, rule := range slices.Sorted(maps.Keys(r.Leaked)) {
 			add(int64(r.Leaked[rule]), "rule", string(rule))

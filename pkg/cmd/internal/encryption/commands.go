@@ -51,8 +51,9 @@ younger than --min-key-age, so running it again is harmless.` + editsTheConfig,
 		Contexts: cli.WritesEach,
 	}
 	j := newJob(c, encrypt.RotateKeys, findsByItself)
-	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).DurationVar(&j.Options.MinKeyAge, "min-key-age", j.Options.MinKeyAge,
-		"Start no new rotation while the write key is younger than this")
+	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).
+		DurationVar(&j.Options.MinKeyAge, "min-key-age", j.Options.MinKeyAge,
+			"Start no new rotation while the write key is younger than this")
 	j.addNewKey("that of the write key")
 	j.addRewrite()
 	j.addRetire()
@@ -133,7 +134,8 @@ managed cluster. It covers all namespaces unless -n or -l narrows it. A narrowed
 		"The `RESOURCES` to rewrite when there is no config (default secrets, and what else is seen to be encrypted)")
 	flags := c.Flags(Rewrite, cli.ManyClusters)
 	flags.StringVarP(&pass.Selector, "selector", "l", "", "Rewrite only the objects with these `LABELS`")
-	flags.BoolVarP(&j.allNamespaces, "all-namespaces", "A", false, "Cover all namespaces, as is the default, even if -n is given")
+	flags.BoolVarP(&j.allNamespaces, "all-namespaces", "A", false,
+		"Cover all namespaces, as is the default, even if -n is given")
 	flags = c.Flags(Rewrite, cli.Carried, cli.ManyClusters)
 	flags.BoolVar(&pass.RewriteAll, "rewrite-all", false,
 		"Force a write of every object, with an annotation; for a KMS that never marks data as stale")

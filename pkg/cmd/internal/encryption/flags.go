@@ -38,10 +38,11 @@ type Flags struct {
 // NewFlags defines --encryption-config, --yes and -o. Without is what happens when no location is given.
 func NewFlags(c *cli.Command, without string) *Flags {
 	f := &Flags{Options: encrypt.DefaultOptions(), command: c}
-	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).StringArrayVar(&f.Options.Config.Locations, "encryption-config", nil,
-		"The `LOCATION` of the API servers' config, once for each copy: a path, node://NODE/PATH, ssh://HOST/PATH, "+
-			"secret://NAMESPACE/NAME/KEY, command://NAME, k3s://HOST or rke2://HOST. "+
-			"auto finds them all, and may start Pods on the nodes ("+without+")")
+	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).
+		StringArrayVar(&f.Options.Config.Locations, "encryption-config", nil,
+			"The `LOCATION` of the API servers' config, once for each copy: a path, node://NODE/PATH, ssh://HOST/PATH, "+
+				"secret://NAMESPACE/NAME/KEY, command://NAME, k3s://HOST or rke2://HOST. "+
+				"auto finds them all, and may start Pods on the nodes ("+without+")")
 	c.YesFlag(cli.Everyday, "Do not ask")
 	c.OutputFlag(cli.Everyday)
 	return f
@@ -53,7 +54,8 @@ func (f *Flags) AddReach() {
 	NodeFlags(c, Reach, &o.Config.NodeImage, &o.Config.NodeNamespace)
 	flags := c.Flags(Reach, cli.Carried)
 	flags.BoolVar(&o.Config.SSHSudo, "ssh-sudo", false, "Use sudo on ssh:// hosts")
-	flags.StringVar(&f.configContext, "config-context", "", "The `CONTEXT` of the cluster that holds a secret:// config")
+	flags.StringVar(&f.configContext, "config-context", "",
+		"The `CONTEXT` of the cluster that holds a secret:// config")
 	c.Complete("config-context", cli.ContextNames)
 	flags.StringVar(&o.Config.SupervisorTokenFile, "supervisor-token-file", "",
 		"`FILE` with the k3s or RKE2 server token (default $K3S_TOKEN or $RKE2_TOKEN)")
@@ -64,8 +66,10 @@ func (f *Flags) AddReach() {
 	c.Flags(Backups, cli.Carried).StringVar(&o.Config.BackupDir, "backup-dir", "",
 		"The `FOLDER` for backups, on the host of each copy (default beside it)")
 	flags = c.Flags(Servers, cli.Carried)
-	flags.StringArrayVar(&o.Servers.URLs, "apiserver", nil, "The `URL` of an API server that cannot be found; once for each")
-	flags.StringArrayVar(&o.Servers.Ignore, "ignore-apiserver", nil, "The `NAME` of an API server that is gone for good")
+	flags.StringArrayVar(&o.Servers.URLs, "apiserver", nil,
+		"The `URL` of an API server that cannot be found; once for each")
+	flags.StringArrayVar(&o.Servers.Ignore, "ignore-apiserver", nil,
+		"The `NAME` of an API server that is gone for good")
 }
 
 // NodeFlags defines the flags for the Pods that reach nodes.
@@ -73,7 +77,8 @@ func NodeFlags(c *cli.Command, heading cli.Heading, image, namespace *string) {
 	flags := c.Flags(heading, cli.Carried, cli.ManyClusters)
 	flags.StringVar(image, "node-image", "",
 		"An `IMAGE` with a shell for the Pods that reach nodes (default the node's own shell, with no pull)")
-	flags.StringVar(namespace, "node-namespace", "", "The `NAMESPACE` of the Pods that reach nodes (default kube-system)")
+	flags.StringVar(namespace, "node-namespace", "",
+		"The `NAMESPACE` of the Pods that reach nodes (default kube-system)")
 }
 
 // AddWrite defines the flags of a command that edits the config.
@@ -84,8 +89,9 @@ func (f *Flags) AddWrite() {
 		"A shell `COMMAND` to run for each copy that is not loaded, with $KUBECTL_SECRETS_HOST and $KUBECTL_SECRETS_CONFIG set")
 	c.Flags(Servers, cli.Carried).BoolVar(&o.Servers.Wait, "wait", o.Servers.Wait,
 		"Wait until every API server has loaded the config")
-	c.Flags(Servers, cli.Carried, cli.ManyClusters).DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout,
-		"How long each wait, and an outage of the API, may last; 0 is without limit")
+	c.Flags(Servers, cli.Carried, cli.ManyClusters).
+		DurationVar(&o.Servers.WaitTimeout, "wait-timeout", o.Servers.WaitTimeout,
+			"How long each wait, and an outage of the API, may last; 0 is without limit")
 	f.AddAssumeLoaded()
 	c.Flags(Backups, cli.Carried, cli.ManyClusters).StringArrayVar(&o.Config.BackupRecipients, "backup-recipient", nil,
 		"Encrypt the backups to this age public `KEY` from now on; once for each")
@@ -133,10 +139,12 @@ func (f *Flags) addRetire() {
 }
 
 func (f *Flags) addNewKey(defaultProvider string) {
-	f.addProvider(NewKey, cli.Carried, "The new key's `PROVIDER`: aescbc, aesgcm or secretbox (default "+defaultProvider+")")
+	f.addProvider(NewKey, cli.Carried,
+		"The new key's `PROVIDER`: aescbc, aesgcm or secretbox (default "+defaultProvider+")")
 	flags := f.command.Flags(NewKey, cli.Carried)
 	flags.StringVar(&f.keyFile, "key-file", "", "`FILE` with the new key, raw or in base64 (default a random key)")
-	flags.StringVar(&f.Options.NewKey.Name, "key-name", "", "The `NAME` of the new key (default one that holds the time)")
+	flags.StringVar(&f.Options.NewKey.Name, "key-name", "",
+		"The `NAME` of the new key (default one that holds the time)")
 }
 
 func (f *Flags) addProvider(heading cli.Heading, traits cli.Trait, usage string) {

@@ -147,9 +147,11 @@ func (v view) printNewKey() (backUp bool) {
 	switch {
 	case v.NewKey == "" && !resumed:
 	case v.Supervisor != "":
-		v.env.Linef("The new key is in the datastore. To restore a snapshot of that, you need the server token: keep a copy.")
+		v.env.Linef(
+			"The new key is in the datastore. To restore a snapshot of that, you need the server token: keep a copy.")
 	case v.KeyCopy != "":
-		v.env.Linef("The new key is in the encrypted copy in the cluster, so every new etcd snapshot opens with your age identity.")
+		v.env.Linef("The new key is in the encrypted copy in the cluster, " +
+			"so every new etcd snapshot opens with your age identity.")
 	case v.EncryptsBackups:
 		v.env.Linef("%s", v.env.Say(problem.Advise("The last backup has the new key: copy it somewhere safe, "+
 			"or have every etcd snapshot carry it", problem.Plugin("backup"))))
@@ -177,8 +179,9 @@ func (v view) printOutcome(backUp bool) {
 		v.env.Linef("To write with another of its keys, pass --key NAME.")
 	}
 	if v.PathForJoining != "" {
-		v.env.Linef("%s", v.env.Say(problem.Advise("kubeadm does not copy the config, and 'kubeadm join' hangs without it. "+
-			"Before a control-plane node joins", problem.Plugin("enable", "--join", "ssh://HOST"+v.PathForJoining))))
+		join := problem.Plugin("enable", "--join", "ssh://HOST"+v.PathForJoining)
+		v.env.Linef("%s", v.env.Say(problem.Advise("kubeadm does not copy the config, and 'kubeadm join' hangs "+
+			"without it. Before a control-plane node joins", join)))
 	}
 	first := Restart(v.RestartOrder)
 	if first.IsZero() && !v.Loaded {

@@ -66,7 +66,8 @@ type fleet struct {
 // Run plans in every chosen cluster at once. It then asks once, and changes one cluster at a time
 // until one fails. The exit code is the worst of all.
 func (s *Selection) Run(ctx context.Context, env *cli.Env, command *cli.Command) error {
-	if _, prints := command.Job.(Printer); !prints && !slices.Contains([]cli.Format{"", cli.JSON, cli.YAML}, env.Format) {
+	if _, prints := command.Job.(Printer); !prints &&
+		!slices.Contains([]cli.Format{"", cli.JSON, cli.YAML}, env.Format) {
 		return ForOneCluster("-o " + string(env.Format))
 	}
 	known, err := env.Kube.Contexts()
@@ -120,7 +121,8 @@ func (f *fleet) sideBySide(ctx context.Context, activity string, do func(context
 			_ = slots.Acquire(context.WithoutCancel(ctx), 1) // After an interrupt, do ends at once and records it.
 			release := sync.OnceFunc(func() { slots.Release(1) })
 			silence := time.AfterFunc(silenceLimit, release)
-			do(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { silence.Stop() }}), c)
+			trace := &httptrace.ClientTrace{GotFirstResponseByte: func() { silence.Stop() }}
+			do(httptrace.WithClientTrace(ctx, trace), c)
 			release()
 			ended <- struct{}{}
 		}()

@@ -123,7 +123,8 @@ func TestClustersAreChangedInOrderAfterEveryPlan(t *testing.T) {
 		command.DryRunFlag(cli.Everyday, &job.dryRun)
 		selection, kube := AddFlags(command), cli.NewKube(parser)
 		command.AddTo(parser)
-		if err := parser.Parse(append(strings.Fields(c.flags), "--contexts=c,a,b", "--kubeconfig", kubeconfig)); err != nil {
+		if err := parser.Parse(
+			append(strings.Fields(c.flags), "--contexts=c,a,b", "--kubeconfig", kubeconfig)); err != nil {
 			t.Fatal(err)
 		}
 		env, err := command.Start(cli.Env{Console: term.Held(io.Discard), Kube: kube}, nil, nil)

@@ -36,8 +36,9 @@ It restarts nothing. On kubeadm it starts short-lived Pods on the control-plane 
 	}
 	j := &backupJob{Flags: encryption.NewFlags(c, "default auto")}
 	c.Job, c.Check = j, j.DefaultToAuto
-	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).StringArrayVar(&j.Options.Config.BackupRecipients, "backup-recipient", nil,
-		"An age public `KEY` to encrypt to, in place of those that are remembered; once for each")
+	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).
+		StringArrayVar(&j.Options.Config.BackupRecipients, "backup-recipient", nil,
+			"An age public `KEY` to encrypt to, in place of those that are remembered; once for each")
 	c.Flags(cli.Everyday, cli.Carried, cli.ManyClusters).StringArrayVar(&j.Options.Config.Identities, "identity", nil,
 		"`FILE` with the age key, to test the recipients and to encrypt the backups that are still plaintext")
 	c.Flags(cli.Everyday).StringVar(&j.own.To, "to", "", "Also write the encrypted config to this new `FILE`")
@@ -110,10 +111,13 @@ func printBackup(env *cli.Env, b *encrypt.BackedUp) {
 		env.Linef("Nothing was changed (dry run).")
 		return
 	case b.KeyCopy == "":
-		env.Linef("The config encrypts every kind of object that could hold a copy, so snapshots do not carry the keys. " +
-			"Make a new file after each rotation.")
+		env.Linef(
+			"The config encrypts every kind of object that could hold a copy, so snapshots do not carry the keys. " +
+				"Make a new file after each rotation.",
+		)
 	case kms != nil:
-		env.Linef("The keys of %s are in the KMS, and not in this copy: a snapshot needs that KMS too.", words.List(kms))
+		env.Linef("The keys of %s are in the KMS, and not in this copy: a snapshot needs that KMS too.",
+			words.List(kms))
 	default:
 		env.Linef("Every etcd snapshot from now on opens with a recipient's identity. Keep that outside the cluster.")
 	}

@@ -44,7 +44,8 @@ each key by decrypting, and needs no API server.`,
 	c.Flags(cli.Everyday, cli.Carried).StringArrayVar(&j.own.From, "from", nil,
 		"A file or folder, at this `PATH`, to look for keys in too; once for each")
 	j.AddIdentity(cli.Everyday)
-	c.Flags(cli.Everyday).StringVar(&j.own.Snapshot, "etcd-snapshot", "", "Make the config open the etcd snapshot in this `FILE`")
+	c.Flags(cli.Everyday).
+		StringVar(&j.own.Snapshot, "etcd-snapshot", "", "Make the config open the etcd snapshot in this `FILE`")
 	j.AddEtcd()
 	j.AddReach()
 	j.AddWrite()
@@ -83,9 +84,11 @@ func printRecoveryPlan(console *term.Console, r *encrypt.Recovery) error {
 			if key.Objects > 0 {
 				objects = strconv.Itoa(key.Objects)
 			}
-			rows = append(rows, []string{key.Name, string(key.Provider), key.Resource, objects, string(key.Proof), key.Source})
+			rows = append(rows,
+				[]string{key.Name, string(key.Provider), key.Resource, objects, string(key.Proof), key.Source})
 		}
-		if err := console.Table([]string{"KEY", "KEY TYPE", "RESOURCE", "OBJECTS", "PROOF", "FOUND IN"}, rows); err != nil {
+		if err := console.Table([]string{"KEY", "KEY TYPE", "RESOURCE", "OBJECTS", "PROOF", "FOUND IN"},
+			rows); err != nil {
 			return err
 		}
 	}

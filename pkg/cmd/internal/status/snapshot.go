@@ -45,7 +45,8 @@ func printSnapshot(env *cli.Env, s *encrypt.SnapshotStatus) error {
 		if group.Source != "" {
 			opens += "; the key is in " + group.Source
 		}
-		rows = append(rows, []string{group.Resource, string(group.Provider), group.Key, strconv.Itoa(group.Count), opens})
+		rows = append(rows,
+			[]string{group.Resource, string(group.Provider), group.Key, strconv.Itoa(group.Count), opens})
 		underKMS = underKMS || group.Provider.IsKMS()
 	}
 	if rows == nil {

@@ -61,13 +61,15 @@ but for a short-lived Secret with --probe.`,
 	flags := c.Flags(cli.Everyday, cli.ManyClusters)
 	flags.BoolVar(&j.check, "check", false,
 		"Exit 1 unless encryption is on, every object can be read, the servers agree and no rotation is half done")
-	flags.DurationVar(&j.own.MaxKeyAge, "max-key-age", 0, "With --check, also exit 1 if the write key is older than this")
+	flags.DurationVar(&j.own.MaxKeyAge, "max-key-age", 0,
+		"With --check, also exit 1 if the write key is older than this")
 	flags.BoolVar(&j.own.Count, "count", false, "Count the stored objects by key, by reading each through the API")
 	c.Flags(cli.Everyday).BoolVarP(&j.watch, "watch", "w", false, "Print the status again whenever it changes")
 	const more = "What else to show"
 	flags = c.Flags(more, cli.ManyClusters)
 	flags.BoolVar(&j.showBackups, "show-backups", false, "List the config's backups, with the keys in each")
-	flags.BoolVar(&j.own.Probe, "probe", false, "Write a short-lived Secret through each server, to learn its write key")
+	flags.BoolVar(&j.own.Probe, "probe", false,
+		"Write a short-lived Secret through each server, to learn its write key")
 	flags.BoolVar(&j.history, "history", false, "Show the last 50 rotations instead")
 	c.Flags(more).StringVar(&j.snapshot, "etcd-snapshot", "",
 		"Show instead which keys the etcd snapshot in this `FILE` needs, and whether --identity or the config opens it")
@@ -89,7 +91,8 @@ func (j *job) checkFlags(env *cli.Env) error {
 	case j.strict && (!j.check || j.snapshot == ""):
 		return errors.New("--strict goes with --etcd-snapshot and --check")
 	case j.watch && j.Options.Config.UsesNodes():
-		return errors.New("--watch would start Pods again and again: leave out --encryption-config to follow a rotation")
+		return errors.New(
+			"--watch would start Pods again and again: leave out --encryption-config to follow a rotation")
 	case j.showBackups && j.Options.Config.Locations == nil:
 		return errors.New("--show-backups needs --encryption-config, since the backups are found from there")
 	}
@@ -145,7 +148,9 @@ func (j *job) verdict(problems int) error {
 }
 
 // follow prints the status whenever it differs from the last one shown.
-func (j *job) follow(ctx context.Context, env *cli.Env, cluster *rest.Config, options encrypt.Options, shown *encrypt.Status) error {
+func (j *job) follow(
+	ctx context.Context, env *cli.Env, cluster *rest.Config, options encrypt.Options, shown *encrypt.Status,
+) error {
 	options.Observer = encrypt.Observer{}
 	failing := false
 	return wait.PollUntilContextCancel(ctx, watchEvery, false, func(ctx context.Context) (bool, error) {

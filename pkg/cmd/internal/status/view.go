@@ -60,13 +60,15 @@ func (v view) printState() {
 		// These are the words of "k3s secrets-encrypt status".
 		v.env.Linef("Encryption Status: %s", threeWay(v.Enabled, "Enabled", "Disabled", "Unknown"))
 		v.env.Linef("Current Rotation Stage: %s", v.Stage)
-		v.env.Linef("Server Encryption Hashes: %s", threeWay(v.ServersAgree, "All hashes match", "Servers differ", "Unknown"))
+		v.env.Linef("Server Encryption Hashes: %s",
+			threeWay(v.ServersAgree, "All hashes match", "Servers differ", "Unknown"))
 	} else {
 		v.env.Linef("Encryption: %s", threeWay(v.Enabled, "on", "off", "unknown"))
 		if v.Stage != encrypt.StageUnknown || v.Enabled == nil || *v.Enabled {
 			v.env.Linef("Rotation: %s", meaningOf(v.Stage))
 		}
-		v.env.Linef("API servers: %s", threeWay(v.ServersAgree, agreement(v.Servers), "they differ", "not all are known"))
+		v.env.Linef("API servers: %s",
+			threeWay(v.ServersAgree, agreement(v.Servers), "they differ", "not all are known"))
 	}
 	for _, line := range [][2]string{
 		{"Distribution", v.Distribution.Name},
@@ -147,7 +149,8 @@ func nextStep(env *cli.Env, s *encrypt.Status) problem.Advice {
 		return problem.Advise("the config cannot be found from here. To "+purpose+", put its path in for PATH",
 			problem.Plugin(command, "--encryption-config", "PATH"))
 	case s.Next == encrypt.CommandEnable:
-		return problem.Advise("to finish turning encryption on (disable finishes turning it off)", problem.Plugin("enable"))
+		return problem.Advise("to finish turning encryption on (disable finishes turning it off)",
+			problem.Plugin("enable"))
 	case s.Next != "":
 		return problem.Advice{Command: encryption.Step(env, s.Next)}
 	case isOff:
@@ -173,8 +176,8 @@ func tables(s *encrypt.Status, showBackups bool) [][][]string {
 	}
 	servers := [][]string{{"API SERVER", "STATE", "CONFIG", "WRITE KEY", "KNOWN BY", "DETAIL"}}
 	for _, v := range s.Servers {
-		servers = append(servers,
-			[]string{v.Name, string(v.State), shortHash(string(v.ConfigHash)), v.WriteKey, string(v.Evidence), v.Detail})
+		hash := shortHash(string(v.ConfigHash))
+		servers = append(servers, []string{v.Name, string(v.State), hash, v.WriteKey, string(v.Evidence), v.Detail})
 	}
 	nodes := [][]string{{"NODE", "STAGE", "CONFIG"}}
 	for _, node := range s.Nodes {
@@ -261,8 +264,8 @@ func printHistory(env *cli.Env, h *encrypt.History) error {
 			retired = append(retired, key.Name)
 		}
 		rows = append(rows, []string{
-			run.FinishedAt.Format(time.RFC3339), run.Command, run.User, strings.Join(active, ","), strings.Join(retired, ","),
-			fmt.Sprintf("%d/%d", run.Rewritten, run.Total), result,
+			run.FinishedAt.Format(time.RFC3339), run.Command, run.User, strings.Join(active, ","),
+			strings.Join(retired, ","), fmt.Sprintf("%d/%d", run.Rewritten, run.Total), result,
 		})
 	}
 	err := env.Table([]string{"FINISHED", "COMMAND", "USER", "WRITE KEY", "RETIRED", "REWRITTEN", "RESULT"}, rows)
