@@ -134,7 +134,10 @@ type Certificate struct {
 }
 
 // The kinds of Consumer that are no object with hosts. KindAddress stands for Options.Addresses.
-const KindPod, KindAddress = "Pod", "Address"
+const (
+	KindPod     = "Pod"
+	KindAddress = "Address"
+)
 
 // Consumer is one host of an object such as an Ingress, or a Pod.
 type Consumer struct {

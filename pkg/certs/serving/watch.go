@@ -279,7 +279,8 @@ func (s *session) reload(ctx context.Context, o outcome, isLast bool) outcome {
 			isWrong := func(seen sighting) bool { return !isCurrent(o.target, seen, s.started) }
 			return !isLast && slices.ContainsFunc(o.hosts[frontHost{i, host}], isWrong)
 		})
-		if exists := true; lags && !s.check {
+		if lags && !s.check {
+			var exists bool
 			if f.Binding, exists = s.finder.Reload(ctx, f.Binding); !exists {
 				o.add(Warning, Misconfigured, "%s no longer uses Secret %s", f, f.Secret)
 				f.hosts, f.relying, f.Ingress = nil, nil, nil
