@@ -42,9 +42,12 @@ func TestASnapshotAndAnIdentityBringBackEverySecret(t *testing.T) {
 	step("rotate-keys")
 	step("rotate-keys", "--min-key-age=0")
 
-	// These two find the config by themselves.
-	step("prune-backups", "--older-than=1h", "--identity", identity, "--dry-run")
-	step("recover", "--etcd-snapshot", early, "--identity", identity, "--dry-run").Exits(0, "key1", "decrypted")
+	// These two find the config by themselves. A failure here leaves the rest worth running.
+	t.Run("with only a kubeconfig", func(t *testing.T) {
+		harness.Must(t, c.AwaitReady(t.Context()))
+		c.plugin(t, "prune-backups", "--older-than=1h", "--identity", identity, "--dry-run", "--yes").Exits(0, ".age")
+		c.plugin(t, "recover", "--etcd-snapshot", early, "--identity", identity, "--dry-run", "--yes").Exits(0, "key1", "decrypted")
+	})
 
 	step("prepare")
 	step("rotate")
