@@ -148,7 +148,8 @@ func (c *Clients) listRequest(
 		prefix = path.Join("/api", resource.Version)
 	}
 	return c.Core.RESTClient().Get().AbsPath(prefix).NamespaceIfScoped(scope.Namespace, scope.Namespace != "").
-		Resource(resource.Resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+		Resource(resource.Resource).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 func visitPage[T metav1.Object](page runtime.Object, visit func(T) error) (next string, err error) {

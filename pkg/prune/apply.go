@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/hypershift"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/survey"
 )
 
 var (
@@ -39,38 +41,45 @@ func (p *Plan) Apply(ctx context.Context) error {
 		return fmt.Errorf("nothing was changed, as the cluster could not be read again: %w", err)
 	}
 	p.reconcile(second)
-	return each(ctx, concurrentWrites, p.policy.Progress, "Pruning", p.pending(writingActions...), func(i int) error {
-		p.settle(i, p.act(ctx, p.Items[i], p.secret(i)))
-		return nil
-	})
+	return survey.Each(
+		ctx,
+		concurrentWrites,
+		p.policy.Progress,
+		"Pruning",
+		p.pending(writingActions...),
+		func(i int) error {
+			p.settle(i, p.act(ctx, p.Items[i], p.secret(i)))
+			return nil
+		},
+	)
 }
 
 // reconcile withdraws each action that the second look does not arrive at too, for the very
 // same Secret. It adds none, but for clearing a mark.
 func (p *Plan) reconcile(second *Plan) {
 	p.Gaps, p.now = second.Gaps, second.now
-	present := map[types.NamespacedName]int{}
+	judgedAgain := map[types.NamespacedName]*Item{}
 	for i, item := range second.Items {
-		present[item.key()] = i
+		judgedAgain[item.key()] = &second.Items[i]
 	}
 	for _, i := range p.pending(writingActions...) {
 		item, planned := &p.Items[i], p.secret(i)
-		current := second.cluster.Get(item.Namespace, item.Name)
-		k, selected := present[item.key()]
+		current, again := second.cluster.Get(item.Namespace, item.Name), judgedAgain[item.key()]
 		switch {
 		case current == nil:
 			item.Outcome = Gone
-		case !selected:
+		case again == nil:
 			p.settle(i, errChanged)
-		case second.Items[k].Action == Unmark:
-			*item = second.Items[k]
-		case second.Items[k].Verdict == Unknown:
-			*item = second.Items[k]
+		case again.Action == Unmark:
+			*item = *again
+		case again.Verdict == Unknown:
+			*item = *again
 			p.settle(i, errors.New(item.Reason))
-		case !second.Items[k].Action.Writes():
-			*item = second.Items[k]
+		case !again.Action.Writes():
+			*item = *again
 			item.Outcome = Spared
-		case second.Items[k].Action != item.Action || second.Items[k].Verdict != item.Verdict || current.UID != planned.UID || current.ResourceVersion != planned.ResourceVersion:
+		case again.Action != item.Action, again.Verdict != item.Verdict,
+			current.UID != planned.UID, current.ResourceVersion != planned.ResourceVersion:
 			p.settle(i, errChanged)
 		}
 	}
@@ -112,7 +121,9 @@ func (p *Plan) act(ctx context.Context, item Item, s *inventory.Secret) error {
 	case Delete:
 		return client.Delete(ctx, s.Name, metav1.DeleteOptions{Preconditions: &patch.Metadata.Preconditions})
 	case Expire:
-		patch.Metadata.Annotations = map[string]*string{hypershift.ExpiryKey: new(rules.Timestamp(p.now.Add(rules.TokenLifetime)))}
+		patch.Metadata.Annotations = map[string]*string{
+			hypershift.ExpiryKey: new(rules.Timestamp(p.now.Add(rules.TokenLifetime))),
+		}
 	case Mark:
 		patch.Metadata.Annotations = unreferencedMark.annotations(s, p.now)
 		if item.Verdict == Orphan {
@@ -130,4 +141,42 @@ func (p *Plan) act(ctx context.Context, item Item, s *inventory.Secret) error {
 	}
 	_, err = client.Patch(ctx, s.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	return err
+}
+
+// mark is two annotations that say since when a Secret has been waiting. The UID makes it void on a copy.
+type mark struct{ sinceKey, uidKey string }
+
+// Time spent unreferenced does not count as time spent an orphan, nor the reverse.
+var (
+	unreferencedMark = mark{"kubectl-secrets.io/unreferenced-since", "kubectl-secrets.io/unreferenced-uid"}
+	orphanMark       = mark{"kubectl-secrets.io/orphan-since", "kubectl-secrets.io/orphan-uid"}
+
+	markKeys = []string{unreferencedMark.sinceKey, unreferencedMark.uidKey, orphanMark.sinceKey, orphanMark.uidKey}
+)
+
+func (m mark) since(s *inventory.Secret) (time.Time, bool) {
+	if s.Annotations[m.uidKey] != string(s.UID) {
+		return time.Time{}, false
+	}
+	since, err := time.Parse(time.RFC3339, s.Annotations[m.sinceKey])
+	return since, err == nil
+}
+
+func (m mark) isOn(s *inventory.Secret) bool {
+	_, marked := m.since(s)
+	return marked
+}
+
+func (m mark) annotations(s *inventory.Secret, now time.Time) map[string]*string {
+	return map[string]*string{m.sinceKey: new(rules.Timestamp(now)), m.uidKey: new(string(s.UID))}
+}
+
+// hasMarkKeys is true of void marks too.
+func hasMarkKeys(s *inventory.Secret) bool {
+	for _, key := range markKeys {
+		if _, set := s.Annotations[key]; set {
+			return true
+		}
+	}
+	return false
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/agefile"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/hypershift"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/survey"
 )
 
 type backup struct {
@@ -37,7 +38,8 @@ func newBackup(o Options) (*backup, error) {
 	case o.Backup == "" && len(o.BackupRecipients) == 0:
 		return nil, nil
 	case o.Backup == "" || len(o.BackupRecipients) == 0:
-		return nil, problem.Failf("--backup and --backup-recipient go together").Hintf("a backup is always encrypted; age-keygen makes a key")
+		return nil, problem.Failf("--backup and --backup-recipient go together").
+			Hintf("a backup is always encrypted; age-keygen makes a key")
 	}
 	recipients, err := agefile.ParseRecipients("--backup-recipient", o.BackupRecipients)
 	if err != nil {
@@ -49,7 +51,8 @@ func newBackup(o Options) (*backup, error) {
 		b.path = filepath.Join(b.path, time.Now().UTC().Format("pruned-20060102T150405Z-")+rand.String(5)+".yaml.age")
 	}
 	if _, err := os.Lstat(b.path); !errors.Is(err, fs.ErrNotExist) {
-		return nil, problem.Failf("--backup %s: %w", b.path, cmp.Or(err, fs.ErrExist)).Hintf("a backup is never overwritten; name a new file, or a folder")
+		return nil, problem.Failf("--backup %s: %w", b.path, cmp.Or(err, fs.ErrExist)).
+			Hintf("a backup is never overwritten; name a new file, or a folder")
 	}
 	if _, err := os.Stat(filepath.Dir(b.path)); err != nil {
 		return nil, fmt.Errorf("--backup: %w", err)
@@ -65,7 +68,10 @@ func (p *Plan) writeBackup(ctx context.Context) error {
 	if p.backup == nil || len(p.pending(Delete)) == 0 {
 		return nil
 	}
-	err := p.backup.recipients.Create(p.backup.path, func(stream io.Writer) error { return p.streamDeletions(ctx, stream) })
+	err := p.backup.recipients.Create(
+		p.backup.path,
+		func(stream io.Writer) error { return p.streamDeletions(ctx, stream) },
+	)
 	if errors.Is(err, errNothingToSave) {
 		return nil
 	}
@@ -77,7 +83,7 @@ func (p *Plan) writeBackup(ctx context.Context) error {
 
 func (p *Plan) streamDeletions(ctx context.Context, stream io.Writer) error {
 	var writing sync.Mutex
-	err := each(ctx, wholeSecrets, p.policy.Progress, "Backing up", p.pending(Delete), func(i int) error {
+	err := survey.Each(ctx, wholeSecrets, p.policy.Progress, "Backing up", p.pending(Delete), func(i int) error {
 		planned := p.secret(i)
 		secret, err := p.clients.Core.Secrets(planned.Namespace).Get(ctx, planned.Name, metav1.GetOptions{})
 		if err == nil && (secret.UID != planned.UID || secret.ResourceVersion != planned.ResourceVersion) {
@@ -107,9 +113,15 @@ func writeRestorable(stream io.Writer, secret *corev1.Secret) error {
 		delete(secret.Annotations, key)
 	}
 	document, err := yaml.Marshal(corev1.Secret{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, Labels: secret.Labels, Annotations: secret.Annotations},
-		Type:       secret.Type, Immutable: secret.Immutable,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   secret.Namespace,
+			Name:        secret.Name,
+			Labels:      secret.Labels,
+			Annotations: secret.Annotations,
+		},
+		Type:      secret.Type,
+		Immutable: secret.Immutable,
 	})
 	if err != nil {
 		return err

@@ -58,9 +58,9 @@ func observe(ctx context.Context, clients *kube.Clients, policy *policy) (*Plan,
 // judgeByValues holds the values of a few Secrets at a time. Listing one by name takes no right to get it.
 func (p *Plan) judgeByValues(ctx context.Context, j judge, undecided []int) error {
 	var judging sync.Mutex
-	return each(ctx, wholeSecrets, p.policy.Progress, "Reading the Secrets that rules ask for", undecided, func(i int) error {
-		s := p.secret(i)
-		err := kube.EachBuiltIn(ctx, p.clients, secretsResource, kube.Named(p.Items[i].key()), func(whole *corev1.Secret) error {
+	return survey.Each(ctx, wholeSecrets, j.Progress, "Reading values for the rules", undecided, func(i int) error {
+		s, scope := p.secret(i), kube.Named(p.Items[i].key())
+		err := kube.EachBuiltIn(ctx, p.clients, secretsResource, scope, func(whole *corev1.Secret) error {
 			judging.Lock()
 			defer judging.Unlock()
 			j.facts.Values[s] = whole.Data
@@ -84,7 +84,8 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 		switch removed := item.Action == Delete || item.Action == Expire; {
 		case item.Type == helm.RecordType:
 			// With a limit, the revision may be left for a later run.
-			leaving[inventory.Object{Kind: "Secret", Namespace: item.Namespace, Name: item.Name}] = removed && j.Limit == 0
+			leaving[inventory.Object{Kind: "Secret", Namespace: item.Namespace, Name: item.Name}] = removed &&
+				j.Limit == 0
 		case !j.Unmark && (removed || item.doomed || j.Explain != ""):
 			atRisk[item.Namespace] = append(atRisk[item.Namespace], i)
 		}
@@ -105,23 +106,33 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 	var oneAtATime sync.Mutex
 	var opener helm.Opener
 	unread := map[string]string{}
-	err := each(ctx, wholeSecrets, j.Progress, "Reading Helm's records", records, func(record helm.Record) error {
-		value, err := fetchRecord(ctx, p.clients, record)
-		oneAtATime.Lock()
-		defer oneAtATime.Unlock()
-		if err == nil && len(value) > 0 {
-			var revision *helm.Revision
-			if revision, err = opener.Open(value); err == nil {
-				finder.ReadRevision(record, revision)
+	err := survey.Each(
+		ctx,
+		wholeSecrets,
+		j.Progress,
+		"Reading Helm's records",
+		records,
+		func(record helm.Record) error {
+			value, err := fetchRecord(ctx, p.clients, record)
+			oneAtATime.Lock()
+			defer oneAtATime.Unlock()
+			if err == nil && len(value) > 0 {
+				var revision *helm.Revision
+				if revision, err = opener.Open(value); err == nil {
+					finder.ReadRevision(record, revision)
+				}
 			}
-		}
-		for _, namespace := range bearsOn[record] {
-			if err != nil {
-				unread[namespace] = max(unread[namespace], fmt.Sprintf("Helm's record in %s could not be read: %v", record, err))
+			for _, namespace := range bearsOn[record] {
+				if err != nil {
+					unread[namespace] = max(
+						unread[namespace],
+						fmt.Sprintf("Helm's record in %s could not be read: %v", record, err),
+					)
+				}
 			}
-		}
-		return ctx.Err()
-	})
+			return ctx.Err()
+		},
+	)
 	for i := range p.Items {
 		if s := p.secret(i); s.InUse() && (p.Items[i].Verdict != InUse || j.Explain != "") {
 			p.Items[i] = j.holdToReview(j.decide(s).Item)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/survey"
 )
 
 // Rule is the name of an orphan rule, such as "hypershift".
@@ -43,7 +44,7 @@ const (
 const Off = -1
 
 // Progress is told what is under way. It is called from several goroutines.
-type Progress func(activity string, done, total int)
+type Progress = survey.Progress
 
 // Options say which Secrets to judge, and how. Each field that is left zero takes its default.
 type Options struct {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -126,22 +125,6 @@ func (p *Plan) secret(i int) *inventory.Secret {
 	return p.cluster.Get(p.Items[i].Namespace, p.Items[i].Name)
 }
 
-// each calls do for each of the items, a few at a time, until one fails.
-func each[T any](
-	ctx context.Context, atOnce int, progress Progress, activity string, items []T, do func(T) error,
-) error {
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
-	for done, item := range items {
-		if running.Err() != nil {
-			break
-		}
-		progress(activity, done, len(items))
-		group.Go(func() error { return do(item) })
-	}
-	return cmp.Or(group.Wait(), ctx.Err())
-}
-
 // suggestRules joins the leftovers' suggestions, into one for each system and namespace.
 func (p *Plan) suggestRules() {
 	positions := map[Rule]int{}
@@ -169,7 +152,10 @@ func (p *Plan) suggestRules() {
 
 // CheckLimit refuses a plan with more deletions than Options.MaxDelete. Apply does so too.
 func (p *Plan) CheckLimit() error {
-	if deletions, limit := len(p.pending(Delete)), p.policy.MaxDelete; limit != nil && *limit >= 0 && deletions > *limit {
+	if deletions, limit := len(
+		p.pending(Delete),
+	), p.policy.MaxDelete; limit != nil && *limit >= 0 &&
+		deletions > *limit {
 		return problem.Refusef("the plan deletes %d, more than --max-delete %d; nothing was changed", deletions, *limit).
 			Hintf("check the plan, then raise the limit, or narrow the run with -n, -l, --rules or --limit")
 	}

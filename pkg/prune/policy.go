@@ -3,12 +3,15 @@ package prune
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/audit"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
@@ -35,9 +38,13 @@ func newPolicy(o Options) (*policy, error) {
 	case o.HelmHistory < 1:
 		return nil, problem.Failf("--helm-history must be at least 1")
 	case o.Unmark && (o.IncludeUnreferenced || o.OrphanGrace > 0 || o.Limit > 0 || o.Backup != ""):
-		return nil, problem.Failf("--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, --limit or --backup")
+		return nil, problem.Failf(
+			"--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, --limit or --backup",
+		)
 	case o.Explain != "" && (len(o.Names) > 0 || o.Reviewed != nil):
-		return nil, problem.Failf("--explain looks at one Secret, so it does not go with --plan or with names as arguments")
+		return nil, problem.Failf(
+			"--explain looks at one Secret, so it does not go with --plan or with names as arguments",
+		)
 	}
 	selector, err := labels.Parse(o.Selector)
 	if err != nil {
@@ -83,12 +90,16 @@ func (p *policy) chooseRules() error {
 		}
 	}
 	for _, rule := range rules.All {
-		if slices.Contains(p.Rules, rule.Name) || slices.Contains(p.Rules, AllRules) || rule.ByDefault && slices.Contains(p.Rules, DefaultRules) {
+		if slices.Contains(p.Rules, rule.Name) || slices.Contains(p.Rules, AllRules) ||
+			rule.ByDefault && slices.Contains(p.Rules, DefaultRules) {
 			p.rules = append(p.rules, rule)
 		}
 	}
 	// A file's rules are all on, unless some of them are named.
-	named := slices.DeleteFunc(slices.Clone(user.Rules), func(rule rules.Rule) bool { return !slices.Contains(p.Rules, rule.Name) })
+	named := slices.DeleteFunc(
+		slices.Clone(user.Rules),
+		func(rule rules.Rule) bool { return !slices.Contains(p.Rules, rule.Name) },
+	)
 	if len(named) == 0 || slices.Contains(p.Rules, AllRules) {
 		named = user.Rules
 	}
@@ -125,8 +136,14 @@ func (p *policy) ruleWarnings(items []Item) (warnings []string) {
 				fmt.Sprintf("--orphan-grace does not apply to the rule %s, which deletes without waiting", rule.Name))
 		}
 		if count := overruled[rule.Name]; count > 0 {
-			warnings = append(warnings,
-				fmt.Sprintf("your rule %s does not delete %d of the Secrets that it fits; the plan says why", rule.Name, count))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"your rule %s does not delete %d of the Secrets that it fits; the plan says why",
+					rule.Name,
+					count,
+				),
+			)
 		}
 	}
 	return warnings
@@ -145,4 +162,53 @@ func (p *policy) inScope(namespace, name string) bool {
 // spells allows the forms in which this command and "kubectl get -o name" print a Secret.
 func spells(given, namespace, name string) bool {
 	return given == name || given == namespace+"/"+name || given == "secret/"+name
+}
+
+// keep is a --keep pattern, or a keep entry of a rules file.
+type keep struct {
+	description string
+	fits        func(*inventory.Secret) bool
+}
+
+// keepByPattern takes a glob for NAME or NAMESPACE/NAME.
+func keepByPattern(pattern string) (k keep, valid bool) {
+	parts := strings.SplitN(pattern, "/", 2)
+	return keep{"--keep " + pattern, func(s *inventory.Secret) bool {
+		name := s.Name
+		if len(parts) == 2 {
+			name = s.Namespace + "/" + s.Name
+		}
+		matched, _ := path.Match(pattern, name)
+		return matched
+	}}, rules.IsGlob(parts[0]) && rules.IsGlob(parts[len(parts)-1])
+}
+
+func (j judge) optOut(s *inventory.Secret) string {
+	switch {
+	case rules.OptsOut(s.Labels, s.Annotations):
+		return "opted out with " + kube.KeepLabel
+	case j.facts.KeptNamespaces[s.Namespace]:
+		return "its Namespace is opted out with " + kube.KeepLabel
+	case strings.EqualFold(s.Labels["kor/used"], "true"):
+		return "opted out with kor/used=true"
+	// Helm trims and folds the value too.
+	case strings.EqualFold(strings.TrimSpace(s.Annotations["helm.sh/resource-policy"]), "keep"):
+		return "opted out with helm.sh/resource-policy=keep"
+	}
+	for _, k := range j.keeps {
+		if k.fits(s) {
+			return "matches " + k.description
+		}
+	}
+	return ""
+}
+
+// idleKeeps warns of the keeps that protect nothing, which is how a typing mistake shows.
+func (p *policy) idleKeeps(cluster *inventory.Set) (warnings []string) {
+	for _, k := range p.keeps {
+		if !slices.ContainsFunc(cluster.All, k.fits) {
+			warnings = append(warnings, k.description+" matches no Secret in the cluster")
+		}
+	}
+	return warnings
 }

@@ -30,7 +30,8 @@ func (p *policy) indexReviewed() error {
 		case !slices.Contains(writingActions, item.Action):
 			return problem.Failf("--plan: %s has the unknown action %q", item.key(), item.Action)
 		case item.Namespace == "" || item.Name == "" || item.UID == "":
-			return problem.Failf("--plan: %s lacks a namespace, name or uid", item.key()).Hintf("make the plan again with --dry-run -o json")
+			return problem.Failf("--plan: %s lacks a namespace, name or uid", item.key()).
+				Hintf("make the plan again with --dry-run -o json")
 		case item.Action == Unmark:
 		case p.Unmark:
 			return problem.Failf("--unmark only removes marks, but the plan would %s %s", item.Action, item.key())
@@ -42,7 +43,8 @@ func (p *policy) indexReviewed() error {
 			missing = "--orphan-grace"
 		}
 		if missing != "" {
-			return problem.Failf("--plan: it was made with %s, which is off now", missing).Hintf("every Secret is judged again, so repeat the dry run's flags")
+			return problem.Failf("--plan: it was made with %s, which is off now", missing).
+				Hintf("every Secret is judged again, so repeat the dry run's flags")
 		}
 		p.reviewed[item.key()] = item
 	}
@@ -80,9 +82,19 @@ func (p *Plan) accountForReviewed() error {
 			leftOut--
 		}
 	}
-	slices.SortFunc(p.Items, func(a, b Item) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(
+		p.Items,
+		func(a, b Item) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) },
+	)
 	if leftOut > 0 {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("-n, -l or the names given leave out %d of the plan's %d changes", leftOut, len(p.policy.reviewed)))
+		p.Warnings = append(
+			p.Warnings,
+			fmt.Sprintf(
+				"-n, -l or the names given leave out %d of the plan's %d changes",
+				leftOut,
+				len(p.policy.reviewed),
+			),
+		)
 	}
 	return nil
 }
@@ -93,8 +105,14 @@ func (p *Plan) checkNames() error {
 			continue
 		}
 		err := problem.Failf("there is no Secret %q among those chosen; nothing was changed", given)
-		if i := slices.IndexFunc(p.cluster.All, func(s *inventory.Secret) bool { return spells(given, s.Namespace, s.Name) }); i >= 0 {
-			return err.Hintf("there is one in namespace %s, but -n, -l or --plan leaves it out", p.cluster.All[i].Namespace)
+		if i := slices.IndexFunc(
+			p.cluster.All,
+			func(s *inventory.Secret) bool { return spells(given, s.Namespace, s.Name) },
+		); i >= 0 {
+			return err.Hintf(
+				"there is one in namespace %s, but -n, -l or --plan leaves it out",
+				p.cluster.All[i].Namespace,
+			)
 		}
 		return err
 	}

@@ -22,7 +22,11 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 	served := func(j *judge, resource string) { j.facts.Listed[schema.ParseGroupResource(resource)] = true }
 	dooms := []change{
 		func(s *inventory.Secret, _ *judge) {
-			s.Annotations[unreferencedMark.uidKey], s.Annotations[unreferencedMark.sinceKey] = string(s.UID), rules.Timestamp(longAgo)
+			s.Annotations[unreferencedMark.uidKey], s.Annotations[unreferencedMark.sinceKey] = string(
+				s.UID,
+			), rules.Timestamp(
+				longAgo,
+			)
 		},
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Annotations[hypershift.NodePoolKey] = "user-data-pool-0123abcd", "clusters/pool"
@@ -35,7 +39,10 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Labels["cluster.x-k8s.io/cluster-name"] = "c-ca", "c"
 			s.Owners = []metav1.OwnerReference{{APIVersion: "cluster.x-k8s.io/v1beta2", Kind: "Cluster"}}
-			if err := json.Unmarshal([]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`), &s.Writes); err != nil {
+			if err := json.Unmarshal(
+				[]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`),
+				&s.Writes,
+			); err != nil {
 				t.Fatal(err)
 			}
 			served(j, "clusters.cluster.x-k8s.io")
@@ -69,7 +76,12 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1000 {
 		s := &inventory.Secret{Type: "Opaque", Metadata: inventory.Metadata{
-			Namespace: "clusters-guest", Name: "s", UID: "u", Created: longAgo, Labels: map[string]string{}, Annotations: map[string]string{},
+			Namespace:   "clusters-guest",
+			Name:        "s",
+			UID:         "u",
+			Created:     longAgo,
+			Labels:      map[string]string{},
+			Annotations: map[string]string{},
 		}}
 		fresh := *policy
 		j := judge{policy: &fresh, facts: rules.NewFacts(now, inventory.NewSet(nil))}

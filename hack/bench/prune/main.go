@@ -7,17 +7,23 @@
 // The two take turns, and the medians are reported. The command's time includes starting the
 // process, discovery and printing the plan as JSON. It asks for the next page of Secrets while it
 // decodes one, which the baseline has no need to do.
+//
+// Last, one namespace gets Helm records that each unpack to 8 MiB, and a sweep is planned, which reads them all.
 package main
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os/exec"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -32,24 +38,32 @@ const secretsEach, workloadsEach = 20, 5
 func main() {
 	binary := flag.String("binary", "bin/kubectl-secrets", "the plugin")
 	namespaces := flag.Int("namespaces", 1000, "how many namespaces to fill")
+	records := flag.Int("helm-records", 30, "how many Helm records to add")
 	rounds := flag.Int("rounds", 5, "how many times to measure")
 	flag.Parse()
-	if err := run(context.Background(), *binary, *namespaces, *rounds); err != nil {
+	if err := run(context.Background(), *binary, *namespaces, *records, *rounds); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, binary string, namespaces, rounds int) error {
+func run(ctx context.Context, binary string, namespaces, records, rounds int) error {
 	plane, err := testplane.Start(ctx, testplane.Options{EtcdFlags: []string{"--unsafe-no-fsync"}})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = plane.Stop() }()
-	if err := testplane.Each(ctx, namespaces, func(ctx context.Context, i int) error { return fill(ctx, plane, fmt.Sprint("team-", i)) }); err != nil {
+	if err := testplane.Each(
+		ctx,
+		namespaces,
+		func(ctx context.Context, i int) error { return fill(ctx, plane, fmt.Sprint("team-", i)) },
+	); err != nil {
 		return err
 	}
 	plan := func(args ...string) *exec.Cmd {
-		return exec.CommandContext(ctx, binary, append(args, "--kubeconfig", plane.Kubeconfig, "-A", "--dry-run", "--min-age=0")...)
+		return exec.CommandContext(
+			ctx,
+			binary,
+			append(args, "--kubeconfig", plane.Kubeconfig, "-A", "--dry-run", "--min-age=0")...)
 	}
 	var requestLog bytes.Buffer
 	first := plan("prune-orphans", "-o", "json", "-v=6")
@@ -58,19 +72,16 @@ func run(ctx context.Context, binary string, namespaces, rounds int) error {
 	if err != nil {
 		return err
 	}
-	var report struct{ Summary map[string]int }
-	if err := json.Unmarshal(out, &report); err != nil {
+	half := namespaces * secretsEach / 2
+	if err := checkPlan(out, half, half); err != nil {
 		return err
-	}
-	if half := namespaces * secretsEach / 2; report.Summary["in-use"] != half || report.Summary["unreferenced"] != half {
-		return fmt.Errorf("the plan is wrong: %v", report.Summary)
 	}
 	baseline, err := newBaseline(plane, requestLog.String())
 	if err != nil {
 		return err
 	}
 
-	var listing, planning []time.Duration
+	var listing, planning, cpu []time.Duration
 	var peakMiB float64
 	for range rounds {
 		started := time.Now()
@@ -82,15 +93,68 @@ func run(ctx context.Context, binary string, namespaces, rounds int) error {
 		if err != nil {
 			return err
 		}
-		planning, peakMiB = append(planning, usage.Elapsed), max(peakMiB, usage.PeakMiB)
+		planning, cpu, peakMiB = append(planning, usage.Elapsed), append(cpu, usage.CPU), max(peakMiB, usage.PeakMiB)
+	}
+	if err := addHelmRecords(ctx, plane, records); err != nil {
+		return err
+	}
+	var swept bytes.Buffer
+	sweep := plan("prune-orphans", "-o", "json", "--include-unreferenced")
+	sweep.Stdout = &swept
+	withHelm, err := testplane.Measure(sweep)
+	if err != nil {
+		return err
+	}
+	if err := checkPlan(swept.Bytes(), half+1, half-1); err != nil {
+		return err
 	}
 	fmt.Printf("| prune-orphans: %d namespaces, %d Secrets, %d Deployments | measured | target |\n|---|---|---|\n",
 		namespaces, namespaces*secretsEach, namespaces*workloadsEach)
 	fmt.Printf("| listing alone | %.2f s | |\n| planning | %.2f s | |\n", median(listing), median(planning))
 	fmt.Printf("| planning / listing | %.2f | under 2 |\n", median(planning)/median(listing))
+	fmt.Printf("| the plugin's CPU time | %.2f s | |\n", median(cpu))
 	fmt.Printf("| peak memory | %.0f MiB | under 150 MiB |\n", peakMiB)
+	fmt.Printf("| peak memory with %d Helm records | %.0f MiB | under 150 MiB |\n", records, withHelm.PeakMiB)
+	fmt.Printf("| CPU time with them | %.1f s | |\n", withHelm.CPU.Seconds())
 	fmt.Printf("| list requests | %d, for %d resources | one for each page |\n", baseline.requests, len(baseline.pages))
 	return nil
+}
+
+func checkPlan(printed []byte, inUse, unreferenced int) error {
+	var plan struct{ Summary map[string]int }
+	if err := json.Unmarshal(printed, &plan); err != nil {
+		return err
+	}
+	if plan.Summary["in-use"] != inUse || plan.Summary["unreferenced"] != unreferenced {
+		return fmt.Errorf("the plan is wrong: %v", plan.Summary)
+	}
+	return nil
+}
+
+// addHelmRecords stores revisions whose manifests end by naming a Secret that nothing else uses.
+func addHelmRecords(ctx context.Context, plane *testplane.Plane, count int) error {
+	var manifest, zipped bytes.Buffer
+	for i := 0; manifest.Len() < 8<<20; i++ {
+		fmt.Fprintf(&manifest, "---\nkind: ConfigMap\nmetadata: {name: part-%d}\ndata:\n  file: |\n%s", i,
+			strings.Repeat("    setting: a line of some program's configuration\n", 100))
+	}
+	fmt.Fprintf(&manifest, "---\nsecretName: secret-%d\n", secretsEach-1)
+	writer := gzip.NewWriter(&zipped)
+	err := json.NewEncoder(writer).Encode(map[string]string{"manifest": manifest.String()})
+	if err := errors.Join(err, writer.Close()); err != nil {
+		return err
+	}
+	return testplane.Each(ctx, count, func(ctx context.Context, i int) error {
+		_, err := plane.Client.CoreV1().Secrets("team-0").Create(ctx, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{
+				Name:   fmt.Sprint("sh.helm.release.v1.app.v", i+1),
+				Labels: map[string]string{"owner": "helm", "name": "app"},
+			},
+			Type: "helm.sh/release.v1",
+			Data: map[string][]byte{"release": base64.StdEncoding.AppendEncode(nil, zipped.Bytes())},
+		}, metav1.CreateOptions{})
+		return err
+	})
 }
 
 func median(times []time.Duration) float64 {
@@ -119,7 +183,9 @@ func fill(ctx context.Context, plane *testplane.Plane, namespace string) error {
 				Selector: &metav1.LabelSelector{MatchLabels: labels},
 				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
 					ImagePullSecrets: []corev1.LocalObjectReference{{Name: secret(2 * i)}},
-					Containers:       []corev1.Container{{Name: "app", Image: "app", Args: []string{"--port=8080", "--tls-secret=" + secret(2*i+1)}}},
+					Containers: []corev1.Container{
+						{Name: "app", Image: "app", Args: []string{"--port=8080", "--tls-secret=" + secret(2*i+1)}},
+					},
 				}},
 			},
 		}, metav1.CreateOptions{})

@@ -31,7 +31,11 @@ func TestCertManager(t *testing.T) {
 	startController(t, plane, nil, filepath.Join(release, "controller"), "--kubeconfig", plane.Kubeconfig,
 		"--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=200",
 		"--controllers=*,-orders,-challenges,-certificaterequests-issuer-acme")
-	manager, err := testplane.Program(t.Context(), "kube-controller-manager", "kubernetes-server="+testplane.DefaultVersion)
+	manager, err := testplane.Program(
+		t.Context(),
+		"kube-controller-manager",
+		"kubernetes-server="+testplane.DefaultVersion,
+	)
 	harness.Must(t, err)
 	// The garbage collector removes a deleted Certificate's requests.
 	startController(t, plane, nil, manager, "--kubeconfig", plane.Kubeconfig,
@@ -97,8 +101,10 @@ func (c issuing) secret(name string) *corev1.Secret {
 }
 
 func caIssuer(name string) string {
-	return fmt.Sprintf("{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: %s}, spec: {ca: {secretName: %[1]s}}}",
-		name)
+	return fmt.Sprintf(
+		"{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: %s}, spec: {ca: {secretName: %[1]s}}}",
+		name,
+	)
 }
 
 // host differs between setups, or each one's Secret could be a copy of another's.
@@ -174,7 +180,10 @@ func (c issuing) renews(trigger func()) {
 	before := c.secret("web-tls")
 	trigger()
 	harness.Eventually(c, func() error {
-		if now := c.secret("web-tls"); now == nil || before != nil && bytes.Equal(now.Data["tls.crt"], before.Data["tls.crt"]) {
+		if now := c.secret(
+			"web-tls",
+		); now == nil ||
+			before != nil && bytes.Equal(now.Data["tls.crt"], before.Data["tls.crt"]) {
 			return fmt.Errorf("%s/web-tls was not renewed", c.namespace)
 		}
 		return nil
@@ -255,7 +264,13 @@ var pruningSetups = map[string]pruningSetup{
 	"a bought certificate that a Certificate adopted": {"web-tls", reported, func(c issuing) {
 		pair := c.bought()
 		c.store("web-tls", pair)
-		c.kubectl("", "annotate", "secret/web-tls", "cert-manager.io/issuer-name=root", "cert-manager.io/certificate-name=web")
+		c.kubectl(
+			"",
+			"annotate",
+			"secret/web-tls",
+			"cert-manager.io/issuer-name=root",
+			"cert-manager.io/certificate-name=web",
+		)
 		abandoned(c)
 		if !bytes.Equal(c.secret("web-tls").Data["tls.crt"], pair.CertPEM()) {
 			c.Fatal("it was not adopted")
@@ -274,7 +289,14 @@ var pruningSetups = map[string]pruningSetup{
 func (s pruningSetup) test(c issuing) {
 	s.build(c)
 	before := c.secret(s.secret)
-	everyOption := []string{"prune-orphans", "--rules=all", "--include-unreferenced", "--grace=0", "--min-age=0", "--yes"}
+	everyOption := []string{
+		"prune-orphans",
+		"--rules=all",
+		"--include-unreferenced",
+		"--grace=0",
+		"--min-age=0",
+		"--yes",
+	}
 	c.plugin(everyOption...).Exits(0)
 	second := c.plugin(append(everyOption, "-o=json")...).Exits(0)
 	after := c.secret(s.secret)
@@ -344,7 +366,8 @@ var renewalSetups = map[string]func(issuing){
 	"a write to the controller's Secret": func(c issuing) {
 		c.issue(byRoot)
 		pair := c.bought()
-		refused := c.plugin("sync-cert", "web-tls", "--cert", c.file(pair.CertPEM()), "--key", c.file(pair.KeyPEM())).Exits(1)
+		refused := c.plugin("sync-cert", "web-tls", "--cert", c.file(pair.CertPEM()), "--key", c.file(pair.KeyPEM())).
+			Exits(1)
 		c.renews(func() { c.follow(refused, "renew") })
 		c.check(0, "")
 	},

@@ -26,11 +26,15 @@ func TestTheShippedRolesAreEnough(t *testing.T) {
 	w.expect(nil, func() {
 		reader.run("--dry-run", "--rules=all", "--show-all").Exits(0, "not a leaf certificate")
 		reader.run("--explain", "idle").Exits(0)
-		reader.run("--yes").Exits(2, w.expand("missing permission to patch secrets in namespace $NS; delete secrets in namespace $NS")).Lacks("VERDICT")
+		reader.run("--yes").
+			Exits(2, w.expand("missing permission to patch secrets in namespace $NS; delete secrets in namespace $NS")).
+			Lacks("VERDICT")
 	})
 	_, recipient := ageKey(w)
 	w.expect(map[string]string{"doomed": "deleted", "idle": "changed"}, func() {
-		w.as("kubectl-secrets-prune-orphans").run("--include-unreferenced", "--yes", "--backup", t.TempDir()+"/b.age", "--backup-recipient", recipient).Exits(0)
+		w.as("kubectl-secrets-prune-orphans").
+			run("--include-unreferenced", "--yes", "--backup", t.TempDir()+"/b.age", "--backup-recipient", recipient).
+			Exits(0)
 	})
 
 	w.kubeconfig = harness.As(t, w.plane)
@@ -53,13 +57,17 @@ func TestAForbiddenListDeletesNothing(t *testing.T) {
   rules: [{apiGroups: [`+strings.Join(allowed, ",")+`], resources: ["*"], verbs: [list, get, patch, delete]}]}`)
 	limited := w.as(w.namespace)
 
-	limited.judges(map[string]string{"idle": "unknown keep: widgets.example.com could not be read", "mounted": "in-use keep"})
+	limited.judges(
+		map[string]string{"idle": "unknown keep: widgets.example.com could not be read", "mounted": "in-use keep"},
+	)
 	w.expect(nil, func() {
 		limited.run("--include-unreferenced", "--yes").Exits(1, "forbidden", "--ignore-resource widgets.example.com")
 		limited.run("--include-unreferenced", "--yes", "--ignore-resource=gadgets.example.com").Exits(1)
 		limited.run("--dry-run").Exits(1)
 	})
-	gaps := harness.JSON[report](limited.run("--dry-run", "-o", "json", "--ignore-resource=*.example.com").Exits(0)).Unreadable
+	gaps := harness.JSON[report](
+		limited.run("--dry-run", "-o", "json", "--ignore-resource=*.example.com").Exits(0),
+	).Unreadable
 	if fmt.Sprint(gaps) != "[{widgets.example.com true}]" {
 		t.Errorf("unreadable: %v", gaps)
 	}
@@ -83,7 +91,10 @@ func TestAnIncompleteListDeletesNothing(t *testing.T) {
 			fmt.Fprint(response, body)
 		}
 	}
-	expired := answer(http.StatusGone, `{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}`)
+	expired := answer(
+		http.StatusGone,
+		`{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}`,
+	)
 	for name, test := range map[string]struct {
 		look   int
 		target string
@@ -136,7 +147,12 @@ func TestAPIsThatAreNotServedAreNotEmpty(t *testing.T) {
 		return nil
 	})
 	w.expect(nil, func() {
-		w.run("--include-unreferenced", "--yes").Exits(1, "--ignore-resource '*.down.example.com'", "the APIService v1beta1.down.example.com is not available")
+		w.run("--include-unreferenced", "--yes").
+			Exits(1, "--ignore-resource '*.down.example.com'", "the APIService v1beta1.down.example.com is not available")
 	})
-	w.prunes(deleted("idle"), "--include-unreferenced", "--ignore-resource=*.down.example.com,gadgets.hidden.example.com")
+	w.prunes(
+		deleted("idle"),
+		"--include-unreferenced",
+		"--ignore-resource=*.down.example.com,gadgets.hidden.example.com",
+	)
 }

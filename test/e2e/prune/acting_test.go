@@ -25,16 +25,22 @@ func TestNothingChangesWithoutConsent(t *testing.T) {
 		w.run("--include-unreferenced", "--yes", "--max-delete=0").Exits(1, "--max-delete 0")
 		w.run("--include-unreferenced", "--dry-run", "--max-delete=1").Exits(0, "Warning: the plan deletes 2")
 		w.run("--include-unreferenced", "--dry-run", "--yes").
-			Exits(0, "1 in-use, 3 unreferenced.", "Would delete 2 Secrets, mark 1 Secret (dry run).").Lacks("mounted", "NAMESPACE")
+			Exits(0, "1 in-use, 3 unreferenced.", "Would delete 2 Secrets, mark 1 Secret (dry run).").
+			Lacks("mounted", "NAMESPACE")
 		w.run("--dry-run", "--show-all").Exits(0, "mounted")
 		w.run("--dry-run", "-o", "yaml").Exits(0, "verdict: unreferenced")
 		w.run("--dry-run", "-o", "json", "-l", "absent").Exits(0, `"items": []`, `"unreadable": []`)
 		got := harness.JSON[report](w.run("--dry-run", "-o", "json"))
-		if want := (map[string]int{"in-use": 1, "unknown": 0, "protected": 0, "orphan": 0, "unreferenced": 3}); !got.DryRun || !maps.Equal(got.Summary, want) {
+		if want := (map[string]int{"in-use": 1, "unknown": 0, "protected": 0, "orphan": 0, "unreferenced": 3}); !got.DryRun ||
+			!maps.Equal(got.Summary, want) {
 			t.Errorf("got %+v", got)
 		}
 	})
-	w.prunes(map[string]string{"a": "deleted", "b": "deleted", "idle": "changed"}, "--include-unreferenced", "--max-delete=2")
+	w.prunes(
+		map[string]string{"a": "deleted", "b": "deleted", "idle": "changed"},
+		"--include-unreferenced",
+		"--max-delete=2",
+	)
 }
 
 func TestMarkWaitDelete(t *testing.T) {
@@ -43,9 +49,18 @@ func TestMarkWaitDelete(t *testing.T) {
 	w.secret("revived", day)
 	w.secret("last-week", 30*day, markedAgo(7*day-time.Hour))
 	w.secret("this-week", 30*day, markedAgo(5*day))
-	w.secret("copy", day, markedAgo(30*day), "metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: of-the-original}}")
-	w.prunes(map[string]string{"idle": "changed", "revived": "changed", "copy": "changed", "last-week": "deleted"}, "--include-unreferenced")
-	if idle := w.stored()["idle"]; idle.Annotations["kubectl-secrets.io/unreferenced-uid"] != string(idle.UID) || string(idle.Data["value"]) != canary {
+	w.secret(
+		"copy",
+		day,
+		markedAgo(30*day),
+		"metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: of-the-original}}",
+	)
+	w.prunes(
+		map[string]string{"idle": "changed", "revived": "changed", "copy": "changed", "last-week": "deleted"},
+		"--include-unreferenced",
+	)
+	if idle := w.stored()["idle"]; idle.Annotations["kubectl-secrets.io/unreferenced-uid"] != string(idle.UID) ||
+		string(idle.Data["value"]) != canary {
 		t.Errorf("marked as %v", idle.Annotations)
 	}
 
@@ -55,9 +70,12 @@ func TestMarkWaitDelete(t *testing.T) {
 		t.Errorf("the mark outlived a new reference: %v", left)
 	}
 	w.kubectl("", "delete", "pod/user-of-revived")
-	w.expect(map[string]string{"idle": "deleted", "copy": "deleted", "this-week": "deleted", "revived": "changed"}, func() {
-		w.run("--include-unreferenced", "--grace=0", "--yes").Exits(0, "idle deleted", "revived marked")
-	})
+	w.expect(
+		map[string]string{"idle": "deleted", "copy": "deleted", "this-week": "deleted", "revived": "changed"},
+		func() {
+			w.run("--include-unreferenced", "--grace=0", "--yes").Exits(0, "idle deleted", "revived marked")
+		},
+	)
 }
 
 func TestTheSecondLookOnlyWithdraws(t *testing.T) {
@@ -74,7 +92,11 @@ func TestTheSecondLookOnlyWithdraws(t *testing.T) {
 		outcomes[item.Name] = item.Action + " " + item.Outcome
 	}
 	want := map[string]string{
-		"referenced": "unmark done", "edited": "delete failed", "replaced": "delete failed", "vanished": "delete gone", "idle": "delete done",
+		"referenced": "unmark done",
+		"edited":     "delete failed",
+		"replaced":   "delete failed",
+		"vanished":   "delete gone",
+		"idle":       "delete done",
 	}
 	if !maps.Equal(outcomes, want) {
 		t.Errorf("got %v, want %v", outcomes, want)
@@ -93,7 +115,8 @@ func TestPreconditionsStopALastMomentChange(t *testing.T) {
 		w.secret("replaced", 0)
 	})
 	w.expect(map[string]string{"edited": "changed", "replaced": "changed", "vanished": "deleted"}, func() {
-		racing.run("--include-unreferenced", "--yes").Exits(1, "edited failed: it changed", "replaced failed: it changed", "vanished was already gone")
+		racing.run("--include-unreferenced", "--yes").
+			Exits(1, "edited failed: it changed", "replaced failed: it changed", "vanished was already gone")
 	})
 }
 
@@ -125,7 +148,8 @@ func TestNoValueIsLogged(t *testing.T) {
 	w.secret("doomed", 30*day, applied, markedAgo(7*day))
 	_, recipient := ageKey(w)
 	w.run("--include-unreferenced", "--yes", "-v=10", "--backup", w.TempDir()+"/b.age", "--backup-recipient", recipient).
-		Exits(0, "DELETE", "PATCH", "doomed deleted").Lacks(w.plane.Config.BearerToken)
+		Exits(0, "DELETE", "PATCH", "doomed deleted").
+		Lacks(w.plane.Config.BearerToken)
 }
 
 func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {

@@ -38,7 +38,13 @@ func TestWithoutItsBackupNothingIsDeleted(t *testing.T) {
 		run(w, "--backup", file, "--backup-recipient", private).Exits(2, "not an age public key").Lacks(private)
 		run(w, "--backup", keyFile, "--backup-recipient", recipient).Exits(2, "never overwritten")
 		run(w, "--backup", file+"/below", "--backup-recipient", recipient).Exits(2, "no such file")
-		run(w.before(1, listsWidgets, func() { harness.Must(t, os.Remove(dir)) }), "--backup", file, "--backup-recipient", recipient).
+		run(
+			w.before(1, listsWidgets, func() { harness.Must(t, os.Remove(dir)) }),
+			"--backup",
+			file,
+			"--backup-recipient",
+			recipient,
+		).
 			Exits(2, "nothing was changed, as the backup failed")
 	})
 }

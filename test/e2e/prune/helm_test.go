@@ -37,7 +37,10 @@ func (w world) record(release string, revision int, status, value string) (name 
 	name = fmt.Sprintf("sh.helm.release.v1.%s.v%d", release, revision)
 	w.secret(name, day, fmt.Sprintf(
 		`{type: helm.sh/release.v1, metadata: {labels: {owner: helm, name: %s, status: %s}}, stringData: {release: %q}}`,
-		release, status, value))
+		release,
+		status,
+		value,
+	))
 	return name
 }
 
@@ -78,7 +81,12 @@ func TestAReleaseThatIsRecordedElsewhereKeepsItsSecrets(t *testing.T) {
 	w := parallelWorld(t)
 	w.doomed("db-admin", "idle")
 	storage := w.in(w.namespace + "-flux")
-	storage.record(w.namespace, 1, "deployed", w.packed(`{namespace: $NS, hooks: [{manifest: "secretName: db-admin"}]}`))
+	storage.record(
+		w.namespace,
+		1,
+		"deployed",
+		w.packed(`{namespace: $NS, hooks: [{manifest: "secretName: db-admin"}]}`),
+	)
 	w.create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: app,
   annotations: {meta.helm.sh/release-name: $NS, meta.helm.sh/release-namespace: $NS}}}`)
 	w.prunes(map[string]string{"db-admin": "changed", "idle": "deleted"}, everyOption...)

@@ -64,12 +64,21 @@ status: {conditions: [%s]}`, name, current, spec, conditions)
 func settledPool(name string) string { return nodePool(name, "bbbbbbbb", "", settled) }
 
 func machine(name, userData string) string {
-	return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: %s, finalizers: [a.b/c]}, spec: {bootstrap: {dataSecretName: %s}}}`, name, userData)
+	return fmt.Sprintf(
+		`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: %s, finalizers: [a.b/c]}, spec: {bootstrap: {dataSecretName: %s}}}`,
+		name,
+		userData,
+	)
 }
 
 func machineGroup(kind, name, userData, annotations string) string {
-	return fmt.Sprintf(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, metadata: {name: %s, annotations: {%s}}, spec: {replicas: 0, template: {spec: {bootstrap: {dataSecretName: %s}}}}}`,
-		kind, name, annotations, userData)
+	return fmt.Sprintf(
+		`{apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, metadata: {name: %s, annotations: {%s}}, spec: {replicas: 0, template: {spec: {bootstrap: {dataSecretName: %s}}}}}`,
+		kind,
+		name,
+		annotations,
+		userData,
+	)
 }
 
 func expiresIn(offset time.Duration) string {
@@ -111,9 +120,14 @@ func TestWhatMachinesNameIsKept(t *testing.T) {
 	h.leaky("gone")
 	h.management.create(settledPool("pool"))
 	h.create(
-		machine("running", "user-data-pool-11111111"), machine("terminating", "user-data-pool-22222222"),
+		machine("running", "user-data-pool-11111111"),
+		machine("terminating", "user-data-pool-22222222"),
 		machineGroup("MachineSet", "pool-old", "user-data-pool-33333333", ""),
-		machine("without-user-data", "user-data-pool-44444444"), machine("outlives-its-pool", "user-data-gone-bbbbbbbb"),
+		machine(
+			"without-user-data",
+			"user-data-pool-44444444",
+		),
+		machine("outlives-its-pool", "user-data-gone-bbbbbbbb"),
 	)
 	h.kubectl("", "delete", "machine/terminating", "--wait=false")
 	want := leakPruned("pool")
@@ -124,10 +138,17 @@ func TestWhatMachinesNameIsKept(t *testing.T) {
 func TestPoolsThatAreNotAtRestKeepEverything(t *testing.T) {
 	h := newHosted(t)
 	reasons := map[string]string{
-		"paused": "is paused", "paused-until": "is paused", "new": "first rollout", "terminating": "its finalizer",
-		"config": "UpdatingConfig is True", "version": "UpdatingVersion is True", "unseen": "has not seen",
-		"replace": "machinedeployments/replace is at another config", "in-place": "machinesets/in-place is at another config",
-		"outdated": "its current token has an expiry", "karpenter": "Karpenter",
+		"paused":       "is paused",
+		"paused-until": "is paused",
+		"new":          "first rollout",
+		"terminating":  "its finalizer",
+		"config":       "UpdatingConfig is True",
+		"version":      "UpdatingVersion is True",
+		"unseen":       "has not seen",
+		"replace":      "machinedeployments/replace is at another config",
+		"in-place":     "machinesets/in-place is at another config",
+		"outdated":     "its current token has an expiry",
+		"karpenter":    "Karpenter",
 	}
 	want := map[string]string{}
 	for pool, reason := range reasons {
@@ -146,13 +167,31 @@ func TestPoolsThatAreNotAtRestKeepEverything(t *testing.T) {
 		nodePool("new", "", "", ""),
 		nodePool("config", "bbbbbbbb", "", `{type: UpdatingConfig, status: "True", observedGeneration: 1}`),
 		nodePool("version", "bbbbbbbb", "", `{type: UpdatingVersion, status: "True", observedGeneration: 1}`),
-		settledPool("unseen"), settledPool("terminating"), settledPool("replace"), settledPool("in-place"), settledPool("outdated"),
+		settledPool(
+			"unseen",
+		),
+		settledPool("terminating"),
+		settledPool("replace"),
+		settledPool("in-place"),
+		settledPool("outdated"),
 	)
 	h.management.kubectl("", "delete", "nodepools.hypershift.openshift.io/terminating", "--wait=false")
-	h.management.kubectl("", "patch", "nodepools.hypershift.openshift.io/unseen", "--type=merge", "-p", `{"spec":{"config":[{"name":"next"}]}}`)
+	h.management.kubectl(
+		"",
+		"patch",
+		"nodepools.hypershift.openshift.io/unseen",
+		"--type=merge",
+		"-p",
+		`{"spec":{"config":[{"name":"next"}]}}`,
+	)
 	h.create(
 		machineGroup("MachineDeployment", "replace", "user-data-replace-cccccccc", ""),
-		machineGroup("MachineSet", "in-place", "user-data-in-place-bbbbbbbb", "hypershift.openshift.io/nodePoolTargetConfigVersion: cccccccc"),
+		machineGroup(
+			"MachineSet",
+			"in-place",
+			"user-data-in-place-bbbbbbbb",
+			"hypershift.openshift.io/nodePoolTargetConfigVersion: cccccccc",
+		),
 	)
 	h.judges(want)
 	h.prunes(nil, "--include-unreferenced", "--rules=all", "--min-age=0")
@@ -200,9 +239,18 @@ func TestSecretsRestoredBeforeTheirPoolAreKept(t *testing.T) {
 	h.prunes(nil)
 
 	h.pair("slow", "aaaaaaaa", day)
-	h.management.create(`{apiVersion: hypershift.openshift.io/v1beta1, kind: HostedCluster, metadata: {name: my.guest, annotations: {hypershift.openshift.io/restored-from-backup: ""}}}`)
+	h.management.create(
+		`{apiVersion: hypershift.openshift.io/v1beta1, kind: HostedCluster, metadata: {name: my.guest, annotations: {hypershift.openshift.io/restored-from-backup: ""}}}`,
+	)
 	h.prunes(nil)
-	h.management.kubectl("", "patch", "hostedcluster/my.guest", "--type=merge", "-p", `{"metadata":{"annotations":null},"spec":{"pausedUntil":"true"}}`)
+	h.management.kubectl(
+		"",
+		"patch",
+		"hostedcluster/my.guest",
+		"--type=merge",
+		"-p",
+		`{"metadata":{"annotations":null},"spec":{"pausedUntil":"true"}}`,
+	)
 	h.prunes(nil)
 	h.management.kubectl("", "patch", "hostedcluster/my.guest", "--type=merge", "-p", `{"spec":null}`)
 	h.prunes(leakPruned("slow"))
@@ -218,12 +266,19 @@ func TestKarpentersNodePoolsAreAnotherKind(t *testing.T) {
 func TestMalformedSecretsAreUnknown(t *testing.T) {
 	h := newHosted(t)
 	h.leaky("pool")
-	h.management.create(settledPool("pool"), `{apiVersion: hypershift.openshift.io/v1beta1, kind: NodePool, metadata: {name: moved}, spec: {clusterName: other}}`)
+	h.management.create(
+		settledPool("pool"),
+		`{apiVersion: hypershift.openshift.io/v1beta1, kind: NodePool, metadata: {name: moved}, spec: {clusterName: other}}`,
+	)
 	h.secret("user-data-pool-aaaaaaaa-userdata", 9*day, h.belongsTo("pool"))
 	h.secret("user-data-other-aaaaaaaa", 9*day, h.belongsTo("pool"))
 	h.secret("user-data-moved-aaaaaaaa", 9*day, h.belongsTo("moved"))
 	h.secret("user-data-bare-aaaaaaaa", 9*day, "metadata: {annotations: {hypershift.openshift.io/nodePool: bare}}")
-	h.secret("user-data-away-aaaaaaaa", 9*day, "metadata: {annotations: {hypershift.openshift.io/nodePool: elsewhere/away}}")
+	h.secret(
+		"user-data-away-aaaaaaaa",
+		9*day,
+		"metadata: {annotations: {hypershift.openshift.io/nodePool: elsewhere/away}}",
+	)
 	h.secret("token-pool-00000001", 9*day, h.belongsTo("pool"), "metadata: {annotations: {"+expiryKey+": soon}}")
 	h.expect(leakPruned("pool"), func() { h.run("--yes").Exits(1, "kept 6 Secrets that could not be judged") })
 }
@@ -241,7 +296,10 @@ func TestIgnoringAResourceDoesNotMakeItEmpty(t *testing.T) {
 			}
 			return request.URL.Path == path
 		})
-		h.expect(nil, func() { blind.run("--yes", "--ignore-resource", resource).Exits(1, resource+" could not be read") })
+		h.expect(
+			nil,
+			func() { blind.run("--yes", "--ignore-resource", resource).Exits(1, resource+" could not be read") },
+		)
 	}
 }
 
@@ -254,10 +312,18 @@ func TestChangesAfterThePlanAreNoticed(t *testing.T) {
 	racing := h.afterPlanning(func() {
 		h.create(machine("late", "user-data-scaled-aaaaaaaa"))
 		h.management.create(nodePool("restored", "", "", ""))
-		h.management.kubectl("", "patch", "nodepools.hypershift.openshift.io/paused", "--type=merge", "-p", `{"spec":{"pausedUntil":"true"}}`)
+		h.management.kubectl(
+			"",
+			"patch",
+			"nodepools.hypershift.openshift.io/paused",
+			"--type=merge",
+			"-p",
+			`{"spec":{"pausedUntil":"true"}}`,
+		)
 	})
 	h.expect(leakPruned("untouched"), func() {
-		racing.run("--yes").Exits(0, "user-data-scaled-aaaaaaaa spared, now in-use", "token-paused-aaaaaaaa spared, now protected")
+		racing.run("--yes").
+			Exits(0, "user-data-scaled-aaaaaaaa spared, now in-use", "token-paused-aaaaaaaa spared, now protected")
 	})
 }
 

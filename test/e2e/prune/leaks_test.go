@@ -25,11 +25,17 @@ func TestReportsAndInventoriesHideNoLeak(t *testing.T) {
 	w.secret("db-5cd6g8h2kk", 8*day, "metadata: {labels: {kustomize.toolkit.fluxcd.io/name: x}}")
 	w.secret("db-8hh2c5dt79", 7*day, "metadata: {annotations: {argocd.argoproj.io/sync-options: Prune=false}}")
 	w.secret("db-7f9t4bb6mg", 5*day, tracked)
-	w.create(podUsing("db-7f9t4bb6mg"),
+	w.create(
+		podUsing("db-7f9t4bb6mg"),
 		`{apiVersion: wgpolicyk8s.io/v1, kind: PolicyReport, metadata: {name: r}, scope: {kind: Secret, name: reported}}`,
 		`{apiVersion: example.com/v1, kind: Widget, metadata: {name: app}, spec: {destination: {namespace: $NS}},
-  status: {resources: [{kind: Secret, namespace: $NS, name: db-2bk4h7m9tc}, {kind: Secret, namespace: $NS, name: applied}]}}`)
-	w.judges(map[string]string{"applied": "unreferenced unmark: nothing names it, but it may be needed: Widget $NS/app applied it"})
+  status: {resources: [{kind: Secret, namespace: $NS, name: db-2bk4h7m9tc}, {kind: Secret, namespace: $NS, name: applied}]}}`,
+	)
+	w.judges(
+		map[string]string{
+			"applied": "unreferenced unmark: nothing names it, but it may be needed: Widget $NS/app applied it",
+		},
+	)
 	want := deleted("reported", w.namespace, "db-2bk4h7m9tc", "db-5cd6g8h2kk")
 	want["applied"] = "changed"
 	w.prunes(want, everyOption...)
@@ -53,7 +59,11 @@ func TestTheExampleRulesFiles(t *testing.T) {
 		"--rules-file", examples + "/trivy.yaml", "--rules-file", examples + "/telegraf.yaml",
 		"--rules-file", w.file("\ufeffkeep:\r\n  - {namespaces: [$NS], selector: team=security}\r\n"),
 	}
-	w.judges(map[string]string{"telegraf-config-gone": "orphan mark: rule telegraf-sidecar-config: Pod $NS/gone is gone, and older than 1d"}, append(args, "--orphan-grace=1h")...)
+	w.judges(
+		map[string]string{
+			"telegraf-config-gone": "orphan mark: rule telegraf-sidecar-config: Pod $NS/gone is gone, and older than 1d",
+		},
+		append(args, "--orphan-grace=1h")...)
 	w.prunes(deleted("scan-vulnerabilityreport-1-regcred", "telegraf-config-gone"), args...)
 }
 
@@ -61,7 +71,11 @@ func TestARuleWithoutItsEvidenceDeletesNothing(t *testing.T) {
 	w := parallelWorld(t)
 	w.secret("config", day, "metadata: {annotations: {owner: gone, note: Not a name}}")
 	run := func(ownerGone string) harness.Result {
-		return w.run("--yes", "--rules-file", w.file("rules:\n- name: mine\n  names: [config]\n  ownerGone: "+ownerGone))
+		return w.run(
+			"--yes",
+			"--rules-file",
+			w.file("rules:\n- name: mine\n  names: [config]\n  ownerGone: "+ownerGone),
+		)
 	}
 	w.expect(nil, func() {
 		run("{resource: podz, nameAnnotation: owner}").Exits(1, "podz is not exactly one resource")

@@ -47,7 +47,8 @@ func TestOrphanGraceHoldsTheDefaultRulesBack(t *testing.T) {
 	maps.Copy(want, leakPruned("gone"))
 	h.prunes(want, "--orphan-grace=1d")
 	stored := h.stored()
-	if stored["token-away-aaaaaaaa"].Annotations[expiryKey] != "" || stored["token-gone-aaaaaaaa"].Annotations[expiryKey] == "" {
+	if stored["token-away-aaaaaaaa"].Annotations[expiryKey] != "" ||
+		stored["token-gone-aaaaaaaa"].Annotations[expiryKey] == "" {
 		t.Error("only the token whose grace is over should have an expiry")
 	}
 }
@@ -77,7 +78,9 @@ func TestWhatCannotBeProvedIsReportedWithARuleThatWorks(t *testing.T) {
 		w.secret(name, day, overlays...)
 		all[name] = "deleted"
 	}
-	w.create(`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: moved}, spec: {secretName: new-name}}`)
+	w.create(
+		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: moved}, spec: {secretName: new-name}}`,
+	)
 	w.record("installed", 1, "deployed", w.packed("{}"))
 	w.secret("installed-hook", day, "metadata: {annotations: {helm.sh/hook: pre-install}}")
 	w.secret("sole-token", day, token("ci"))
@@ -85,7 +88,9 @@ func TestWhatCannotBeProvedIsReportedWithARuleThatWorks(t *testing.T) {
 
 	w.prunes(nil, append(everyOption, "--grace=0")...)
 	for _, args := range [][]string{nil, everyOption} {
-		shown := w.run(append(args, "--dry-run")...).Exits(0, "10 unreferenced").Lacks("sole-token", " installed-hook", "sealed")
+		shown := w.run(append(args, "--dry-run")...).
+			Exits(0, "10 unreferenced").
+			Lacks("sole-token", " installed-hook", "sealed")
 		for name := range leftovers {
 			shown.Exits(0, name)
 		}
@@ -107,7 +112,12 @@ func TestAUsersRuleIsHonouredOrRefusedWithTheReason(t *testing.T) {
 			surplus[name] = "deleted"
 		}
 	}
-	w.kubectl("", "label", "secret/bot-token-0", "kubernetes.io/legacy-token-last-used="+time.Now().Format(time.DateOnly))
+	w.kubectl(
+		"",
+		"label",
+		"secret/bot-token-0",
+		"kubernetes.io/legacy-token-last-used="+time.Now().Format(time.DateOnly),
+	)
 	w.create(podUsing("bot-token-2"),
 		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: bot}, secrets: [{name: bot-token-1}]}`)
 	w.secret("state", day, `metadata: {labels: {tfstate: "true"}}`)

@@ -14,8 +14,12 @@ import (
 var everyOption = []string{"--rules=all", "--include-unreferenced"}
 
 func writtenBy(manager, operation string, ago time.Duration) string {
-	return fmt.Sprintf(`metadata: {managedFields: [{manager: %s, operation: %s, time: %q, apiVersion: v1, fieldsType: FieldsV1, fieldsV1: {"f:data": {"f:value": {}}}}]}`,
-		manager, operation, fromNow(-ago))
+	return fmt.Sprintf(
+		`metadata: {managedFields: [{manager: %s, operation: %s, time: %q, apiVersion: v1, fieldsType: FieldsV1, fieldsV1: {"f:data": {"f:value": {}}}}]}`,
+		manager,
+		operation,
+		fromNow(-ago),
+	)
 }
 
 func issuedFor(certificate string) string {
@@ -44,8 +48,15 @@ func TestAKeyNeedsEvidenceThatItsClusterExisted(t *testing.T) {
 	}
 	w.secret("next-ca", day, of("next"), key)
 	w.secret("next-sa", day, of("next"), key, capiType, byClusterAPI)
-	w.secret("owned-ca", day, of("owned"), key, capiType, byClusterAPI,
-		"metadata: {ownerReferences: [{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, name: p, uid: x}]}")
+	w.secret(
+		"owned-ca",
+		day,
+		of("owned"),
+		key,
+		capiType,
+		byClusterAPI,
+		"metadata: {ownerReferences: [{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, name: p, uid: x}]}",
+	)
 	w.secret("ran-ca", 3*day, of("ran"), key, byClusterAPI)
 	w.secret("ran-sa", 3*day, of("ran"), key, writtenBy("kubectl-create", "Update", day))
 	w.secret("ran-kubeconfig", 2*day, of("ran"), capiType, byClusterAPI)
@@ -98,7 +109,11 @@ func TestOrphanGraceOutlastsAShortAbsence(t *testing.T) {
 	w.create(certificate("away"))
 	w.prunes(map[string]string{"away": "changed", "once-unreferenced": "changed"})
 	w.kubectl("", "delete", "certificate/away")
-	w.prunes(map[string]string{"away": "changed", "once-unreferenced": "changed", "waiting": "deleted"}, "--rules=all", "--orphan-grace=30m")
+	w.prunes(
+		map[string]string{"away": "changed", "once-unreferenced": "changed", "waiting": "deleted"},
+		"--rules=all",
+		"--orphan-grace=30m",
+	)
 }
 
 func TestOnlyARuleThatDeletesNowIsSaidToIgnoreTheGrace(t *testing.T) {
@@ -127,10 +142,27 @@ func TestReferencesThatAreNotInOneField(t *testing.T) {
 		`{apiVersion: example.com/v1, kind: Widget, metadata: {name: other}, spec: {key: unrelated, apiKey: {selector: {matchLabels: {group: $NS}}}}}`,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {template: "imagePullSecrets: [{name: default-pull}]", dex: "bindPW: $in-a-file:password"}}`,
 		`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: runner, containers: [{name: c, image: i, args: [--token-secret=controller-flag]}]}}`,
-		`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}, rules: [{apiGroups: [""], resources: [pods], verbs: [create]}]}`)
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}, rules: [{apiGroups: [""], resources: [pods], verbs: [create]}]}`,
+	)
 	far.judges(map[string]string{"controller-flag": "unreferenced"})
-	w.kubectl("", "create", "clusterrolebinding", w.namespace, "--clusterrole", w.namespace, "--serviceaccount", w.namespace+":runner")
-	far.prunes(map[string]string{"in-two-objects": "changed", "default-pull": "changed", "controller-flag": "changed", "unrelated": "deleted"}, everyOption...)
+	w.kubectl(
+		"",
+		"create",
+		"clusterrolebinding",
+		w.namespace,
+		"--clusterrole",
+		w.namespace,
+		"--serviceaccount",
+		w.namespace+":runner",
+	)
+	far.prunes(
+		map[string]string{
+			"in-two-objects":  "changed",
+			"default-pull":    "changed",
+			"controller-flag": "changed",
+			"unrelated":       "deleted",
+		},
+		everyOption...)
 	w.prunes(map[string]string{"in-a-file": "changed", "selected": "changed"}, everyOption...)
 }
 
@@ -149,7 +181,15 @@ func TestALabelThatNamesALiveOwnerProtects(t *testing.T) {
 	w.create(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: pg}}`)
 	far.create(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: logs}}`)
 	w.judges(map[string]string{"zalando": "protected unmark: its cluster-name names Widget $NS/pg, which exists"})
-	w.prunes(map[string]string{"zalando": "changed", "eck": "changed", "by-path": "changed", "gone": "deleted", "chance": "deleted"}, everyOption...)
+	w.prunes(
+		map[string]string{
+			"zalando": "changed",
+			"eck":     "changed",
+			"by-path": "changed",
+			"gone":    "deleted",
+			"chance":  "deleted",
+		},
+		everyOption...)
 }
 
 func TestNothingIsSweptBesideAPodThatMayReadIt(t *testing.T) {
@@ -159,9 +199,15 @@ func TestNothingIsSweptBesideAPodThatMayReadIt(t *testing.T) {
 	w.kubectl("", "create", "role", "reader", "--verb=get", "--resource=secrets")
 	w.kubectl("", "create", "rolebinding", "reader", "--role=reader", "--serviceaccount", w.namespace+":operator")
 	w.judges(map[string]string{"fixed-name": "unreferenced delete"}, everyOption...)
-	w.create(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: operator, containers: [{name: c, image: i}]}}`)
+	w.create(
+		`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: operator, containers: [{name: c, image: i}]}}`,
+	)
 	w.prunes(map[string]string{"fixed-name": "changed", "leaked": "deleted"}, everyOption...)
-	w.judges(map[string]string{"fixed-name": "unreferenced report: nothing names it, but it may be needed: ServiceAccount $NS/operator may read"}, everyOption...)
+	w.judges(
+		map[string]string{
+			"fixed-name": "unreferenced report: nothing names it, but it may be needed: ServiceAccount $NS/operator may read",
+		},
+		everyOption...)
 }
 
 func TestWhatAProgramKeepsWritingIsNotSwept(t *testing.T) {
@@ -171,10 +217,25 @@ func TestWhatAProgramKeepsWritingIsNotSwept(t *testing.T) {
 	w.secret("applied", 900*day, markedAgo(7*day), writtenBy("deployer", "Apply", 900*day))
 	w.secret("renewed", 900*day, markedAgo(7*day), writtenBy("kubectl-create", "Update", 900*day))
 	w.kubectl("", "patch", "secret/renewed", "--field-manager=rotator", "-p", `{"stringData":{"a":"b"}}`)
-	w.kubectl("", "apply", "--server-side", "--field-manager=syncer", "-f", w.file(`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"rotated"},"data":{"a":"Yg=="}}`))
+	w.kubectl(
+		"",
+		"apply",
+		"--server-side",
+		"--field-manager=syncer",
+		"-f",
+		w.file(`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"rotated"},"data":{"a":"Yg=="}}`),
+	)
 	w.kubectl("", "patch", "secret/edited", "-p", `{"stringData":{"a":"b"}}`)
 	w.judges(map[string]string{"renewed": "may be needed: the program rotator writes it"})
-	w.prunes(map[string]string{"rotated": "changed", "renewed": "changed", "applied": "changed", "edited": "deleted", "abandoned": "deleted"}, everyOption...)
+	w.prunes(
+		map[string]string{
+			"rotated":   "changed",
+			"renewed":   "changed",
+			"applied":   "changed",
+			"edited":    "deleted",
+			"abandoned": "deleted",
+		},
+		everyOption...)
 }
 
 func TestAnOperatorsDefaultNamesAreNotSwept(t *testing.T) {
@@ -183,9 +244,24 @@ func TestAnOperatorsDefaultNamesAreNotSwept(t *testing.T) {
 	w.doomed("orders-ssl", "acme-db-users", "ordersheet", "acme-other", "admin.orders.login")
 	w.secret("by-label", 30*day, markedAgo(7*day), "metadata: {labels: {login.example.com/type: git}}")
 	w.create(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: orders}}`)
-	operator.create(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: acme-db-operator, containers: [{name: c, image: i}]}}`)
-	w.kubectl("", "create", "clusterrolebinding", w.namespace, "--clusterrole=cluster-admin", "--serviceaccount", operator.namespace+":acme-db-operator")
+	operator.create(
+		`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: acme-db-operator, containers: [{name: c, image: i}]}}`,
+	)
+	w.kubectl(
+		"",
+		"create",
+		"clusterrolebinding",
+		w.namespace,
+		"--clusterrole=cluster-admin",
+		"--serviceaccount",
+		operator.namespace+":acme-db-operator",
+	)
 	w.prunes(map[string]string{
-		"orders-ssl": "changed", "admin.orders.login": "changed", "acme-db-users": "changed", "by-label": "changed", "ordersheet": "deleted", "acme-other": "deleted",
+		"orders-ssl":         "changed",
+		"admin.orders.login": "changed",
+		"acme-db-users":      "changed",
+		"by-label":           "changed",
+		"ordersheet":         "deleted",
+		"acme-other":         "deleted",
 	}, everyOption...)
 }

@@ -33,7 +33,9 @@ func (w world) through(intercept func(http.ResponseWriter, *http.Request) bool) 
 			forward.ServeHTTP(response, request)
 		}
 	}))
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{w.plane.CA.Issue("proxy", testcert.Hosts("127.0.0.1")).TLS()}}
+	server.TLS = &tls.Config{
+		Certificates: []tls.Certificate{w.plane.CA.Issue("proxy", testcert.Hosts("127.0.0.1")).TLS()},
+	}
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	w.Cleanup(server.Close)

@@ -52,18 +52,31 @@ func TestSelectorNarrowsOnlyTheCandidates(t *testing.T) {
 	}
 	w.doomed("unlabelled")
 	w.create(podUsing("mounted"))
-	other.secret("copy", day, "metadata: {annotations: {replicator.v1.mittwald.de/replicate-from: "+w.namespace+"/source}}")
+	other.secret(
+		"copy",
+		day,
+		"metadata: {annotations: {replicator.v1.mittwald.de/replicate-from: "+w.namespace+"/source}}",
+	)
 	other.secret("idle", 30*day, markedAgo(7*day), labelled)
 
 	other.expect(deleted("idle"), func() {
-		w.prunes(map[string]string{"mounted": "changed", "source": "changed", "idle": "deleted"}, "-A", "-l", "suite="+w.namespace, "--include-unreferenced")
+		w.prunes(
+			map[string]string{"mounted": "changed", "source": "changed", "idle": "deleted"},
+			"-A",
+			"-l",
+			"suite="+w.namespace,
+			"--include-unreferenced",
+		)
 	})
 }
 
 func TestExplainListsEveryUser(t *testing.T) {
 	w := parallelWorld(t)
 	w.doomed("shared", "lonely")
-	w.create(podUsing("shared"), `{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {a: shared, b: shared}}`)
+	w.create(
+		podUsing("shared"),
+		`{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {a: shared, b: shared}}`,
+	)
 	w.expect(nil, func() {
 		got := w.run("--explain", "shared").Exits(0).Stdout
 		want := w.expand(`$NS/shared is in-use: named by Pod $NS/user-of-shared (containers.envFrom) and 1 more
@@ -77,14 +90,19 @@ Widget   $NS   w                spec.b
 			t.Errorf("got\n%swant\n%s", got, want)
 		}
 		items := harness.JSON[report](w.run("--explain", "shared", "-o", "json")).Items
-		if len(items) != 1 || fmt.Sprint(items[0].References) != "[{Pod user-of-shared containers.envFrom} {Widget w spec.a} {Widget w spec.b}]" {
+		if len(items) != 1 ||
+			fmt.Sprint(
+				items[0].References,
+			) != "[{Pod user-of-shared containers.envFrom} {Widget w spec.a} {Widget w spec.b}]" {
 			t.Errorf("got %+v", items)
 		}
 		w.run("--explain", "lonely", "--include-unreferenced", "--yes").Exits(0, "lonely is unreferenced")
 		w.run("--explain", "lonely", "-o", "json").Exits(0, `"references": []`)
 		w.run("--explain", "absent").Exits(2, `there is no Secret "absent"`)
 	})
-	harness.Completion(t, w.kubeconfig, "prune-orphans", "-n", w.namespace, "--explain", "sh").Exits(0, "shared").Lacks("lonely")
+	harness.Completion(t, w.kubeconfig, "prune-orphans", "-n", w.namespace, "--explain", "sh").
+		Exits(0, "shared").
+		Lacks("lonely")
 }
 
 func TestRequestsDoNotGrowWithNamespacesOrFetchValues(t *testing.T) {
@@ -95,7 +113,8 @@ func TestRequestsDoNotGrowWithNamespacesOrFetchValues(t *testing.T) {
 		if request.URL.Query().Has("limit") {
 			t.Errorf("%s asks for a page, with --chunk-size=0", request.URL)
 		}
-		if strings.Contains(request.URL.Path, "/secrets") && !strings.Contains(request.Header.Get("Accept"), "as=Table") {
+		if strings.Contains(request.URL.Path, "/secrets") &&
+			!strings.Contains(request.Header.Get("Accept"), "as=Table") {
 			t.Errorf("%s fetches values", request.URL)
 		}
 		return false

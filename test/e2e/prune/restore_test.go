@@ -34,10 +34,19 @@ func ageKeygen(w world) (keyFile, recipient string) {
 func TestABackupRestoresForGood(t *testing.T) {
 	h := newHosted(t)
 	h.secret("token-gone-aaaaaaaa", 9*day, h.belongsTo("gone"), expiresIn(-time.Hour))
-	h.secret("marked", 30*day, markedAgo(7*day),
-		`{immutable: true, data: {binary: AP8K}, metadata: {labels: {version: "1.10", "on": "no"}, annotations: {note: "a\n---\nb"}}}`)
-	h.secret("gone-ca", day, byClusterAPI, `{type: cluster.x-k8s.io/secret, metadata: {labels: {cluster.x-k8s.io/cluster-name: gone},
-  ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, name: gone, uid: x}]}}`)
+	h.secret(
+		"marked",
+		30*day,
+		markedAgo(7*day),
+		`{immutable: true, data: {binary: AP8K}, metadata: {labels: {version: "1.10", "on": "no"}, annotations: {note: "a\n---\nb"}}}`,
+	)
+	h.secret(
+		"gone-ca",
+		day,
+		byClusterAPI,
+		`{type: cluster.x-k8s.io/secret, metadata: {labels: {cluster.x-k8s.io/cluster-name: gone},
+  ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, name: gone, uid: x}]}}`,
+	)
 	h.secret("young", time.Minute)
 	originals := h.stored()
 	_, first := ageKeygen(h.world)
@@ -49,11 +58,16 @@ func TestABackupRestoresForGood(t *testing.T) {
 	h.run(append(backupArgs, "--dry-run")...).Exits(0)
 	var atFirstDelete []byte
 	h.expect(deleted("token-gone-aaaaaaaa", "marked", "gone-ca"), func() {
-		h.before(1, writes, func() { atFirstDelete, _ = os.ReadFile(file) }).run(backupArgs...).Exits(0, "age -d -i KEYFILE "+file)
+		h.before(1, writes, func() { atFirstDelete, _ = os.ReadFile(file) }).
+			run(backupArgs...).
+			Exits(0, "age -d -i KEYFILE "+file)
 	})
 	sealed, err := os.ReadFile(file)
 	harness.Must(t, err)
-	if info, _ := os.Stat(file); info.Mode().Perm() != 0o600 || !bytes.Equal(sealed, atFirstDelete) || bytes.Contains(sealed, []byte("gone-ca")) {
+	if info, _ := os.Stat(
+		file,
+	); info.Mode().Perm() != 0o600 || !bytes.Equal(sealed, atFirstDelete) ||
+		bytes.Contains(sealed, []byte("gone-ca")) {
 		t.Errorf("the backup has mode %v, was incomplete at the first delete, or is not encrypted", info.Mode())
 	}
 

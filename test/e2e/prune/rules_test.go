@@ -24,7 +24,12 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 	system.secret("bootstrap-token-foreve", day, "type: bootstrap.kubernetes.io/token")
 	system.secret("alive.example.node-password.k3s", day)
 	system.secret("gone.example.node-password.k3s", day)
-	system.secret("gone.node-password.rke2", day, "type: rke2.cattle.io/node-password", "metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: x}]}")
+	system.secret(
+		"gone.node-password.rke2",
+		day,
+		"type: rke2.cattle.io/node-password",
+		"metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: x}]}",
+	)
 	system.secret("joining.node-password.k3s", time.Minute)
 	system.secret("something-else", day)
 	w.secret("copied.node-password.k3s", day)
@@ -34,7 +39,11 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 	system.prunes(nil, "--rules=hypershift")
 	system.prunes(deleted("bootstrap-token-expird"), "--rules=bootstrap-token")
 	system.judges(map[string]string{"gone.node-password.rke2": "orphan mark: Node gone is gone"}, "--orphan-grace=1h")
-	system.prunes(deleted("gone.example.node-password.k3s", "gone.node-password.rke2"), "--min-age=0", "--include-unreferenced")
+	system.prunes(
+		deleted("gone.example.node-password.k3s", "gone.node-password.rke2"),
+		"--min-age=0",
+		"--include-unreferenced",
+	)
 	w.prunes(nil, "--include-unreferenced")
 }
 
@@ -44,7 +53,10 @@ func TestCertManagerLeavesWithoutACertificate(t *testing.T) {
 	leaf := ca.Issue("leaf").CertPEM()
 	issued := func(name, certificate string, pem []byte, overlays ...string) {
 		w.secret(name, day, append(overlays, writtenBy(certManager, "Apply", day), fmt.Sprintf(
-			"{type: kubernetes.io/tls, metadata: {annotations: {cert-manager.io/certificate-name: %s}}, stringData: {tls.crt: %q}}", certificate, pem))...)
+			"{type: kubernetes.io/tls, metadata: {annotations: {cert-manager.io/certificate-name: %s}}, stringData: {tls.crt: %q}}",
+			certificate,
+			pem,
+		))...)
 	}
 	issued("leaked", "leaked", leaf)
 	issued("authority", "gone", ca.CertPEM())
@@ -52,10 +64,18 @@ func TestCertManagerLeavesWithoutACertificate(t *testing.T) {
 	issued("current", "web", leaf)
 	issued("renamed", "web", leaf)
 	issued("mounted", "gone", leaf)
-	issued("adopted", "gone", leaf, "metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}")
+	issued(
+		"adopted",
+		"gone",
+		leaf,
+		"metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}",
+	)
 	issued("mirrored", "gone", leaf, "metadata: {annotations: {reflector.v1.k8s.emberstack.com/reflects: a/b}}")
 	issued("finalized", "gone", leaf, "metadata: {finalizers: [example.com/hold]}")
-	w.create(podUsing("mounted"), `{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: web}, spec: {secretName: current}}`)
+	w.create(
+		podUsing("mounted"),
+		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: web}, spec: {secretName: current}}`,
+	)
 
 	w.prunes(nil, "--include-unreferenced")
 	w.through(func(_ http.ResponseWriter, request *http.Request) bool {
@@ -87,11 +107,24 @@ func TestClusterAPISecretsWithoutTheirCluster(t *testing.T) {
 		return "metadata: {labels: {cluster.x-k8s.io/cluster-name: " + cluster + "}}"
 	}
 	const capiType = "type: cluster.x-k8s.io/secret"
-	w.create(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: alive}}`, machine("lingering", "none"))
+	w.create(
+		`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: alive}}`,
+		machine("lingering", "none"),
+	)
 	owner := func(uid string) string {
 		return "metadata: {ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, name: m, uid: " + uid + "}]}"
 	}
-	lingering := harness.Kubectl(t, w.plane, "", "get", "-n", w.namespace, "machine/lingering", "-o", "jsonpath={.metadata.uid}").Stdout
+	lingering := harness.Kubectl(
+		t,
+		w.plane,
+		"",
+		"get",
+		"-n",
+		w.namespace,
+		"machine/lingering",
+		"-o",
+		"jsonpath={.metadata.uid}",
+	).Stdout
 	w.secret("alive-ca", day)
 	w.secret("alive-worker", day, of("alive"), capiType)
 	w.secret("gone-kubeconfig", day, of("gone"), byClusterAPI)
@@ -106,8 +139,16 @@ func TestHelmRevisionsBeyondTheHistory(t *testing.T) {
 	w := parallelWorld(t)
 	release := func(name string, first int, statuses ...string) {
 		for i, status := range statuses {
-			w.secret(fmt.Sprintf("sh.helm.release.v1.%s.v%d", name, first+i), day,
-				fmt.Sprintf(`{type: helm.sh/release.v1, metadata: {labels: {owner: helm, name: %s, status: %s, version: "%d"}}}`, name, status, first+i))
+			w.secret(
+				fmt.Sprintf("sh.helm.release.v1.%s.v%d", name, first+i),
+				day,
+				fmt.Sprintf(
+					`{type: helm.sh/release.v1, metadata: {labels: {owner: helm, name: %s, status: %s, version: "%d"}}}`,
+					name,
+					status,
+					first+i,
+				),
+			)
 		}
 	}
 	release("web", 8, "superseded", "superseded", "superseded", "deployed")
@@ -144,8 +185,20 @@ func TestProtections(t *testing.T) {
 	}
 	w.secret("young", 50*time.Minute)
 	want["young"] = "protected keep: created 50m ago"
-	w.secret("opted-in", 30*day, markedAgo(7*day), `metadata: {labels: {kubectl-secrets.io/keep: "false", kor/used: "false"}}`)
-	args := []string{"--include-unreferenced", "--rules=all", "--keep", "*-name,test-*/by-pat?", "--keep", "other/opted-in"}
+	w.secret(
+		"opted-in",
+		30*day,
+		markedAgo(7*day),
+		`metadata: {labels: {kubectl-secrets.io/keep: "false", kor/used: "false"}}`,
+	)
+	args := []string{
+		"--include-unreferenced",
+		"--rules=all",
+		"--keep",
+		"*-name,test-*/by-pat?",
+		"--keep",
+		"other/opted-in",
+	}
 	w.judges(want, args...)
 	w.prunes(deleted("opted-in"), args...)
 }

@@ -75,13 +75,19 @@ func (w world) secret(name string, age time.Duration, overlays ...string) {
 	secret := corev1.Secret{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: w.namespace, Name: name, UID: uuid.NewUUID(), CreationTimestamp: metav1.NewTime(time.Now().Add(-age)),
+			Namespace:         w.namespace,
+			Name:              name,
+			UID:               uuid.NewUUID(),
+			CreationTimestamp: metav1.NewTime(time.Now().Add(-age)),
 		},
 		Type: corev1.SecretTypeOpaque,
 		Data: map[string][]byte{"value": []byte(canary)},
 	}
 	for _, overlay := range overlays {
-		harness.Must(w, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(w.expand(overlay), "$UID", string(secret.UID))), &secret))
+		harness.Must(
+			w,
+			yaml.UnmarshalStrict([]byte(strings.ReplaceAll(w.expand(overlay), "$UID", string(secret.UID))), &secret),
+		)
 	}
 	for key, value := range secret.StringData {
 		secret.Data[key] = []byte(value)
@@ -192,7 +198,9 @@ func fromNow(offset time.Duration) string { return time.Now().Add(offset).UTC().
 
 // markedAgo is an overlay for a Secret that an earlier run marked.
 func markedAgo(age time.Duration) string {
-	return `metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: $UID, kubectl-secrets.io/unreferenced-since: "` + fromNow(-age) + `"}}`
+	return `metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: $UID, kubectl-secrets.io/unreferenced-since: "` + fromNow(
+		-age,
+	) + `"}}`
 }
 
 // doomed adds Secrets that a run with --include-unreferenced deletes unless something stops it.

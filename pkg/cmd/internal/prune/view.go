@@ -259,7 +259,8 @@ func (v view) result() cli.Result {
 			}
 		}
 		if report.Backup != "" {
-			restore := problem.Shell("age", "-d", "-i", "KEYFILE", report.Backup).Pipe(problem.Kubectl("create", "-f", "-"))
+			restore := problem.Shell("age", "-d", "-i", "KEYFILE", report.Backup).
+				Pipe(problem.Kubectl("create", "-f", "-"))
 			v.env.Notef("%s", v.env.Say(problem.Advise("To restore", restore)))
 		}
 		v.env.Notef("In all: %s.", v.tally(report))
@@ -338,5 +339,8 @@ func (v view) leftUndone() error {
 
 // ignoring repeats the resources that are ignored already, as a flag in advice replaces the user's.
 func (v view) ignoring(resource string) []string {
-	return []string{"--ignore-resource", strings.Join(append(slices.Clip(v.job.options.IgnoreResources), resource), ",")}
+	return []string{
+		"--ignore-resource",
+		strings.Join(append(slices.Clip(v.job.options.IgnoreResources), resource), ","),
+	}
 }

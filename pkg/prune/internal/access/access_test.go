@@ -37,8 +37,15 @@ func TestWhoMayReadEverySecret(t *testing.T) {
 	} {
 		var c cluster
 		c.pod.Namespace, c.binding.Namespace, c.role.Name = "a", "a", "r"
-		c.role.Rules = []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"watch"}}}
-		c.binding.RoleRef, c.binding.Subjects = rbacv1.RoleRef{Kind: "ClusterRole", Name: "r"}, []rbacv1.Subject{{Kind: "ServiceAccount", Name: "default"}}
+		c.role.Rules = []rbacv1.PolicyRule{
+			{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"watch"}},
+		}
+		c.binding.RoleRef, c.binding.Subjects = rbacv1.RoleRef{
+			Kind: "ClusterRole",
+			Name: "r",
+		}, []rbacv1.Subject{
+			{Kind: "ServiceAccount", Name: "default"},
+		}
 		test.change(&c)
 		index := NewIndex()
 		for _, object := range []metav1.Object{&c.pod, &c.binding, &c.role} {
@@ -56,7 +63,13 @@ func TestAnOperatorThatIsScaledToZeroStillReads(t *testing.T) {
 	operator.Spec.Replicas, operator.Spec.Template.Spec.ServiceAccountName = new(int32(0)), "prod-acme-db-operator"
 	index := NewIndex()
 	index.Observe(&operator)
-	index.Observe(&rbacv1.ClusterRole{Rules: []rbacv1.PolicyRule{{APIGroups: []string{"*"}, Resources: []string{"secrets"}, Verbs: []string{"get"}}}})
+	index.Observe(
+		&rbacv1.ClusterRole{
+			Rules: []rbacv1.PolicyRule{
+				{APIGroups: []string{"*"}, Resources: []string{"secrets"}, Verbs: []string{"get"}},
+			},
+		},
+	)
 	index.Observe(&rbacv1.ClusterRoleBinding{
 		RoleRef:  rbacv1.RoleRef{Kind: "ClusterRole"},
 		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "ops", Name: "prod-acme-db-operator"}},

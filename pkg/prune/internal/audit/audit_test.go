@@ -12,8 +12,13 @@ import (
 )
 
 func line(stage, verb, more string) string {
-	return fmt.Sprintf(`{"auditID":"1","stage":%q,"verb":%q,"user":{"username":"ci"},"stageTimestamp":"2030-01-01T00:00:00.000000Z",`+
-		`"objectRef":{"resource":"secrets","namespace":"a","name":"db"}%s}`+"\n", stage, verb, more)
+	return fmt.Sprintf(
+		`{"auditID":"1","stage":%q,"verb":%q,"user":{"username":"ci"},"stageTimestamp":"2030-01-01T00:00:00.000000Z",`+
+			`"objectRef":{"resource":"secrets","namespace":"a","name":"db"}%s}`+"\n",
+		stage,
+		verb,
+		more,
+	)
 }
 
 func zip(t *testing.T, text string) string {
@@ -28,7 +33,19 @@ func zip(t *testing.T, text string) string {
 }
 
 func TestWhatCountsAsARead(t *testing.T) {
-	get, write, asked := line("ResponseComplete", "get", ""), line("ResponseComplete", "update", ""), line("RequestReceived", "watch", "")
+	get, write, asked := line(
+		"ResponseComplete",
+		"get",
+		"",
+	), line(
+		"ResponseComplete",
+		"update",
+		"",
+	), line(
+		"RequestReceived",
+		"watch",
+		"",
+	)
 	zipped := zip(t, write+get)
 	for name, test := range map[string]struct{ log, want string }{
 		"a get":               {get, "read"},
@@ -63,7 +80,9 @@ func TestWhatCountsAsARead(t *testing.T) {
 }
 
 func TestAListByLabelIsASearch(t *testing.T) {
-	secret := &inventory.Secret{Metadata: inventory.Metadata{Namespace: "a", Labels: map[string]string{"kind": "login"}}}
+	secret := &inventory.Secret{
+		Metadata: inventory.Metadata{Namespace: "a", Labels: map[string]string{"kind": "login"}},
+	}
 	for _, c := range []struct {
 		namespace, query string
 		want             bool
@@ -77,7 +96,11 @@ func TestAListByLabelIsASearch(t *testing.T) {
 	} {
 		event := line("ResponseComplete", "list", `,"requestURI":"/api/v1/secrets?`+c.query+`"`)
 		log := NewLog()
-		err := log.Add(t.Context(), "log", strings.NewReader(strings.Replace(event, `"a","name":"db"`, `"`+c.namespace+`"`, 1)))
+		err := log.Add(
+			t.Context(),
+			"log",
+			strings.NewReader(strings.Replace(event, `"a","name":"db"`, `"`+c.namespace+`"`, 1)),
+		)
 		if _, found := log.SearchFor(secret); err != nil || found != c.want {
 			t.Errorf("%+v: got %t and %v", c, found, err)
 		}

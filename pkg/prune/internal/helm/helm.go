@@ -99,4 +99,3 @@ func (x *Index) For(namespace string) []Record {
 	}
 	return records
 }
-

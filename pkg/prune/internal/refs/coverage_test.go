@@ -20,7 +20,9 @@ var (
 	// A string is suspect below any field or type with such a name.
 	suspect = regexp.MustCompile(`(?i)secret|^Typed(Local)?ObjectReference$|ParametersReference$`)
 	// notAName are the suspects that were checked, and hold something else.
-	notAName = regexp.MustCompile(`\.(key|path|namespace|secretNamespace|secretFile|kind|apiGroup|apiVersion|scope|uid|resourceVersion|fieldPath)$`)
+	notAName = regexp.MustCompile(
+		`\.(key|path|namespace|secretNamespace|secretFile|kind|apiGroup|apiVersion|scope|uid|resourceVersion|fieldPath)$`,
+	)
 )
 
 // A new release of k8s.io/api fails this test until each new field is read, or is added to notAName.
@@ -67,7 +69,9 @@ func suspects(t reflect.Type, path []string, below bool, within map[reflect.Type
 		defer delete(within, t)
 		for f := range t.Fields() {
 			if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
-				paths = append(paths, suspects(f.Type, append(path, name), below || suspect.MatchString(name), within)...)
+				paths = append(
+					paths,
+					suspects(f.Type, append(path, name), below || suspect.MatchString(name), within)...)
 			} else if f.Anonymous {
 				paths = append(paths, suspects(f.Type, path, below, within)...)
 			}

@@ -75,7 +75,16 @@ func TestWhereANameResolves(t *testing.T) {
 	} {
 		var secrets []*inventory.Secret
 		for _, namespace := range []string{"a", "b", "c"} {
-			secrets = append(secrets, &inventory.Secret{Metadata: inventory.Metadata{Namespace: namespace, Name: "db-key", Labels: map[string]string{"tier": "db"}}})
+			secrets = append(
+				secrets,
+				&inventory.Secret{
+					Metadata: inventory.Metadata{
+						Namespace: namespace,
+						Name:      "db-key",
+						Labels:    map[string]string{"tier": "db"},
+					},
+				},
+			)
 		}
 		finder := NewFinder(inventory.NewSet(secrets), "")
 		for line := range strings.Lines(objects) {

@@ -24,17 +24,30 @@ const (
 // forms has, by group, the kinds that FormOf cannot tell from the scheme.
 var forms = map[string]map[Form][]string{
 	"": {
-		Typed:   {"Pod", "PodTemplate", "ReplicationController", "ServiceAccount", "ConfigMap", "PersistentVolume", "PersistentVolumeClaim"},
+		Typed: {
+			"Pod",
+			"PodTemplate",
+			"ReplicationController",
+			"ServiceAccount",
+			"ConfigMap",
+			"PersistentVolume",
+			"PersistentVolumeClaim",
+		},
 		Skipped: {"Event", "ComponentStatus", "Secret"}, // NewFinder has read the Secrets.
 	},
-	"apps":                      {Typed: {"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "ControllerRevision"}},
+	"apps": {
+		Typed: {"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "ControllerRevision"},
+	},
 	"batch":                     {Typed: {"Job", "CronJob"}},
 	"networking.k8s.io":         {Typed: {"Ingress", "IngressClass"}},
 	"rbac.authorization.k8s.io": {Typed: {"Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding"}},
 	"storage.k8s.io":            {Typed: {"StorageClass", "VolumeAttachment"}, Unstructured: {"VolumeAttributesClass"}},
 	"resource.k8s.io":           {Unstructured: {"DeviceClass", "ResourceClaim", "ResourceClaimTemplate"}},
 	admissionGroup: {Unstructured: {
-		"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding",
+		"ValidatingAdmissionPolicy",
+		"ValidatingAdmissionPolicyBinding",
+		"MutatingAdmissionPolicy",
+		"MutatingAdmissionPolicyBinding",
 	}},
 	"apiextensions.k8s.io":   {Metadata: {"CustomResourceDefinition"}},
 	"apiregistration.k8s.io": {Metadata: {"APIService"}},
@@ -46,7 +59,8 @@ var forms = map[string]map[Form][]string{
 // OnlyReports reports whether the group serves only measurements or findings. Such groups
 // are often down, and that must not make every Secret unknown.
 func OnlyReports(group string) bool {
-	return slices.Contains(reportGroups, group) || group == "metrics.k8s.io" || group == "custom.metrics.k8s.io" || group == "external.metrics.k8s.io"
+	return slices.Contains(reportGroups, group) || group == "metrics.k8s.io" || group == "custom.metrics.k8s.io" ||
+		group == "external.metrics.k8s.io"
 }
 
 // FormOf returns the form in which Read wants objects of a kind.

@@ -73,7 +73,8 @@ func (t tag) reaches(owner inventory.Object) bool {
 func (t tag) assign(owner inventory.Object) {
 	found := &inventory.TaggedOwner{Object: owner, Key: t.key, Explicit: containsFold(t.key, "owner")}
 	known := t.secret.TaggedOwner
-	if known == nil || found.Explicit && !known.Explicit || found.Explicit == known.Explicit && found.Key+found.String() < known.Key+known.String() {
+	if known == nil || found.Explicit && !known.Explicit ||
+		found.Explicit == known.Explicit && found.Key+found.String() < known.Key+known.String() {
 		t.secret.TaggedOwner = found
 	}
 }

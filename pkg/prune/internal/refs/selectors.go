@@ -24,11 +24,15 @@ func byLabels(at field, selector labels.Selector) foundSelector {
 
 // namePattern reads a regular expression for names, as in find: {name: {regexp: key-.*}}.
 func (v *visitor) namePattern(at field, pattern string) {
-	if !containsFold(at.key(), "regex") || pattern == "" || !slices.Contains(at, "name") && !slices.ContainsFunc(at, speaksOfSecrets) {
+	if !containsFold(at.key(), "regex") || pattern == "" ||
+		!slices.Contains(at, "name") && !slices.ContainsFunc(at, speaksOfSecrets) {
 		return
 	}
 	if compiled, err := regexp.Compile(pattern); err == nil {
-		v.selectors = append(v.selectors, foundSelector{at.String(), func(s *inventory.Secret) bool { return compiled.MatchString(s.Name) }})
+		v.selectors = append(
+			v.selectors,
+			foundSelector{at.String(), func(s *inventory.Secret) bool { return compiled.MatchString(s.Name) }},
+		)
 	}
 }
 
@@ -36,7 +40,8 @@ func (v *visitor) namePattern(at field, pattern string) {
 func (v *visitor) selector(at field, value any) {
 	content, _ := value.(map[string]any)
 	structured := content["matchLabels"] != nil || content["matchExpressions"] != nil
-	if !structured && !containsFold(at.key(), "selector") && !isSearchByTags(at) || containsFold(at.key(), "namespace") {
+	if !structured && !containsFold(at.key(), "selector") && !isSearchByTags(at) ||
+		containsFold(at.key(), "namespace") {
 		return
 	}
 	var selector labels.Selector
@@ -70,7 +75,10 @@ func labelSelector(content map[string]any) (labels.Selector, error) {
 	for key, value := range written.MatchLabels {
 		if strings.ContainsAny(value, "*?{") {
 			delete(written.MatchLabels, key)
-			written.MatchExpressions = append(written.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpExists})
+			written.MatchExpressions = append(
+				written.MatchExpressions,
+				metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpExists},
+			)
 		}
 	}
 	selector, err := metav1.LabelSelectorAsSelector(&written)

@@ -30,7 +30,13 @@ func (v *visitor) persistentVolume(spec *corev1.PersistentVolumeSpec) {
 		optional("csi.nodeExpandSecretRef", spec.CSI.NodeExpandSecretRef)
 		v.driverParameters("csi.volumeAttributes", spec.CSI.VolumeAttributes)
 	case spec.AzureFile != nil:
-		optional("azureFile", &corev1.SecretReference{Name: spec.AzureFile.SecretName, Namespace: ptr.Deref(spec.AzureFile.SecretNamespace, "")})
+		optional(
+			"azureFile",
+			&corev1.SecretReference{
+				Name:      spec.AzureFile.SecretName,
+				Namespace: ptr.Deref(spec.AzureFile.SecretNamespace, ""),
+			},
+		)
 	case spec.CephFS != nil:
 		optional("cephfs", spec.CephFS.SecretRef)
 	case spec.Cinder != nil:
@@ -44,7 +50,10 @@ func (v *visitor) persistentVolume(spec *corev1.PersistentVolumeSpec) {
 	case spec.ScaleIO != nil:
 		optional("scaleIO", spec.ScaleIO.SecretRef)
 	case spec.StorageOS != nil && spec.StorageOS.SecretRef != nil:
-		optional("storageos", &corev1.SecretReference{Name: spec.StorageOS.SecretRef.Name, Namespace: spec.StorageOS.SecretRef.Namespace})
+		optional(
+			"storageos",
+			&corev1.SecretReference{Name: spec.StorageOS.SecretRef.Name, Namespace: spec.StorageOS.SecretRef.Namespace},
+		)
 	}
 }
 
@@ -115,7 +124,10 @@ func (v *visitor) persistentVolumeClaim(pvc *corev1.PersistentVolumeClaim) {
 }
 
 func (v *visitor) volumeSnapshot(snapshot *unstructured.Unstructured) {
-	content := cmp.Or(text(snapshot, "status", "boundVolumeSnapshotContentName"), "snapcontent-"+string(snapshot.GetUID()))
+	content := cmp.Or(
+		text(snapshot, "status", "boundVolumeSnapshotContentName"),
+		"snapcontent-"+string(snapshot.GetUID()),
+	)
 	v.claims = append(v.claims, claim{text(snapshot, "spec", "volumeSnapshotClassName"), map[string]string{
 		"volumesnapshot.name": snapshot.GetName(), "volumesnapshot.namespace": snapshot.GetNamespace(),
 		"volumesnapshotcontent.name": content,

@@ -1,6 +1,7 @@
 package refs
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,7 +31,8 @@ func (v *visitor) annotations(path string, annotations map[string]string) {
 // any text that speaks of Secrets.
 func (v *visitor) mention(at field, text string) {
 	isNamespace := containsFold(at.key(), "namespace")
-	isFile := strings.ContainsAny(text, "\n{[") || v.object.Kind == "ConfigMap" && strings.ContainsAny(text, " \t:=$\"'")
+	isFile := strings.ContainsAny(text, "\n{[") ||
+		v.object.Kind == "ConfigMap" && strings.ContainsAny(text, " \t:=$\"'")
 	inWords := isFile || (speaksOfSecrets(text) || speaksOfSecrets(at.key())) && strings.ContainsFunc(text, endsWord)
 	if inWords {
 		v.words(at, text)
@@ -86,12 +88,14 @@ func (v *visitor) word(at field, word string, evidence inventory.Evidence, lead 
 		if len(v.secrets.Named(part)) > 0 {
 			m := mention{field: at.String(), name: part, evidence: evidence}
 			// A file's name says little of each word in it.
-			if context := lead + at.tail(); lead != "" || speaksOfSecrets(context) && (evidence != inventory.InText || !strings.Contains(at.key(), ".")) {
+			if context := lead + at.tail(); lead != "" ||
+				speaksOfSecrets(context) && (evidence != inventory.InText || !strings.Contains(at.key(), ".")) {
 				m.evidence, m.forPulling = inventory.CalledSecret, containsFold(context, "pull")
 			}
 			// $(NAMESPACE)/NAME arrives whole, or cut after the variable.
 			followsVariable := word == parent+"/"+part && parent == strings.ToUpper(parent)
-			if part == word || followsVariable || strings.EqualFold(parent, "secret") || strings.EqualFold(parent, "secrets") {
+			if part == word || followsVariable || strings.EqualFold(parent, "secret") ||
+				strings.EqualFold(parent, "secrets") {
 				v.mentions = append(v.mentions, m)
 			}
 			if s := v.secrets.Get(parent, part); s != nil {
@@ -134,4 +138,78 @@ func speaksOfSecrets(text string) bool { return containsFold(text, "secret") }
 
 func containsFold(text, lowerCase string) bool {
 	return len(text) >= len(lowerCase) && strings.Contains(strings.ToLower(text), lowerCase)
+}
+
+// field is a path in parts, which are joined only when it turns out to name a Secret.
+type field []string
+
+func (f field) String() string { return strings.Join(f, ".") }
+
+func (f field) key() string { return f[len(f)-1] }
+
+// tail is the part of the path that says what a value is: its key or, for "name", the one above.
+func (f field) tail() string {
+	if f.key() == "name" && len(f) > 1 {
+		return f[len(f)-2]
+	}
+	return f.key()
+}
+
+var (
+	namespaceKey       = regexp.MustCompile(`(?i)namespace(s|[-_]?names?)?$|^kubernetes\.io/metadata\.name$`)
+	secretNamespaceKey = regexp.MustCompile(`(?i)secrets?[-_.]?(ref|store)?[-_.]?namespaces?$`)
+	// A bare "serviceAccount" is left out: it often names the Secret with a cloud account's key.
+	otherNameKey = regexp.MustCompile(
+		`(?i)^(service[-_]?account|service|node|claim|container|host|config[-_]?map)[-_]?name$` +
+			`|^(storage|ingress|priority|runtime|gateway)[-_]?class([-_]?name)?$` +
+			`|^(configMap(s|Ref|KeyRef)?|(init)?Containers|ports|volumeMounts|issuerRef|serviceAccountRef|backendRefs|parentRefs|image)$` +
+			`|^meta\.helm\.sh/release-name$|^app\.kubernetes\.io/instance$`,
+	)
+
+	// applicationKeys are the labels that say which program an object belongs to.
+	applicationKeys = []string{
+		"app",
+		"k8s-app",
+		"app.kubernetes.io/name",
+		"app.kubernetes.io/component",
+		"app.kubernetes.io/part-of",
+		"app.kubernetes.io/managed-by",
+	}
+	// otherKinds is a closed list, since an unknown "kind" may be a kind of credential.
+	otherKinds = []string{
+		"ConfigMap",
+		"Service",
+		"ServiceAccount",
+		"Namespace",
+		"Node",
+		"Pod",
+		"PersistentVolume",
+		"PersistentVolumeClaim",
+		"Deployment",
+		"StatefulSet",
+		"DaemonSet",
+		"ReplicaSet",
+		"Job",
+		"CronJob",
+		"Ingress",
+		"Role",
+		"ClusterRole",
+		"StorageClass",
+		"Gateway",
+		"Issuer",
+		"ClusterIssuer",
+	}
+)
+
+func isNamespaceKey(key string) bool {
+	return namespaceKey.MatchString(key) && (!speaksOfSecrets(key) || secretNamespaceKey.MatchString(key))
+}
+
+// holdsAnotherKindOfName reports whether a value here is plainly not the name of a Secret.
+func (f field) holdsAnotherKindOfName() bool {
+	if isNamespaceKey(f.tail()) || slices.Contains(f, "namespaceSelector") {
+		return true
+	}
+	return !slices.ContainsFunc(f, speaksOfSecrets) &&
+		(otherNameKey.MatchString(f.tail()) || slices.Contains(applicationKeys, f.key()))
 }

@@ -57,7 +57,7 @@ func originOfCopy(s *inventory.Secret, certificate string, f *Facts) (namespace 
 	issuedHere := slices.ContainsFunc(s.Writes, func(w inventory.Write) bool {
 		return strings.HasPrefix(w.Manager, "cert-manager")
 	})
-	for _, namespace := range f.certificateNamespaces[certificate] {
+	for _, namespace := range f.namespacesWith[objectName{certificates, certificate}] {
 		// Two namespaces may each have had a Certificate of this name, but hardly for the same hosts.
 		sameSubject := slices.ContainsFunc(f.Secrets.WithPrefix(namespace, ""), func(other *inventory.Secret) bool {
 			return subject(other) == subject(s)

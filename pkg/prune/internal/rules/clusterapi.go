@@ -29,7 +29,7 @@ func judgeClusterAPI(s *inventory.Secret, f *Facts) Finding {
 	isKubeconfig := prefixed && slices.Contains(kubeconfigPurposes, purpose)
 	isKey := prefixed && slices.Contains(keyPurposes, purpose)
 	finding := f.deleteIfGone(clusters, inventory.Object{Kind: "Cluster", Namespace: s.Namespace, Name: name})
-	switch elsewhere := f.clusterNamespaces[name]; {
+	switch elsewhere := f.namespacesWith[objectName{clusters, name}]; {
 	case finding.Conclusion != Delete:
 	case len(elsewhere) > 0 && !hasClusterAPIOwner(s):
 		return Needed.because("may be a copy: Cluster %s/%s exists", elsewhere[0], name)

@@ -55,30 +55,34 @@ type Facts struct {
 
 	// operatorDomains are those of the served API groups that are not Kubernetes' own.
 	operatorDomains map[string]bool
-	// certificateNamespaces and clusterNamespaces are by the objects' names.
-	certificateNamespaces, clusterNamespaces map[string][]string
-	objects                                  map[objectKey]*record
+	// namespacesWith says where there is a Certificate or a Cluster of some name.
+	namespacesWith map[objectName][]string
+	objects        map[objectKey]*poolObject
 	// controlPlanes are the HostedClusters, by the namespace of their control plane.
-	controlPlanes map[string]*record
+	controlPlanes map[string]*poolObject
 }
 
 // NewFacts returns facts with no object observed yet.
 func NewFacts(now time.Time, secrets *inventory.Set) *Facts {
 	return &Facts{
 		Now: now, Secrets: secrets,
-		Releases:              helm.NewIndex(secrets),
-		Values:                map[*inventory.Secret]map[string][]byte{},
-		Listed:                map[schema.GroupResource]bool{},
-		Unreadable:            map[schema.GroupResource]error{},
-		Unsearched:            map[schema.GroupKind]bool{},
-		OwnerResources:        map[string]kube.Resource{},
-		KeptNamespaces:        map[string]bool{},
-		operatorDomains:       map[string]bool{},
-		certificateNamespaces: map[string][]string{},
-		clusterNamespaces:     map[string][]string{},
-		objects:               map[objectKey]*record{},
-		controlPlanes:         map[string]*record{},
+		Releases:        helm.NewIndex(secrets),
+		Values:          map[*inventory.Secret]map[string][]byte{},
+		Listed:          map[schema.GroupResource]bool{},
+		Unreadable:      map[schema.GroupResource]error{},
+		Unsearched:      map[schema.GroupKind]bool{},
+		OwnerResources:  map[string]kube.Resource{},
+		KeptNamespaces:  map[string]bool{},
+		operatorDomains: map[string]bool{},
+		namespacesWith:  map[objectName][]string{},
+		objects:         map[objectKey]*poolObject{},
+		controlPlanes:   map[string]*poolObject{},
 	}
+}
+
+type objectName struct {
+	resource schema.GroupResource
+	name     string
 }
 
 type objectKey struct {
@@ -86,8 +90,8 @@ type objectKey struct {
 	types.NamespacedName
 }
 
-// record has the fields that the HyperShift rule reads, of all the kinds that it reads.
-type record struct {
+// poolObject has the fields that the HyperShift rule reads, of all the kinds that it reads.
+type poolObject struct {
 	Metadata struct {
 		Name              string            `json:"name"`
 		Generation        int64             `json:"generation"`
@@ -117,10 +121,8 @@ type record struct {
 // Observe keeps what rules need of an object. It is not safe for concurrent use.
 func (f *Facts) Observe(resource schema.GroupResource, object metav1.Object) error {
 	key := objectKey{resource, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}}
-	for _, owner := range f.OwnerResources {
-		if owner.GroupResource() == resource {
-			f.objects[key] = nil
-		}
+	if f.IsOwnerResource(resource) {
+		f.objects[key] = nil
 	}
 	f.Releases.Observe(resource, object)
 	switch resource {
@@ -131,17 +133,18 @@ func (f *Facts) Observe(resource schema.GroupResource, object metav1.Object) err
 		if key.Name == metav1.NamespaceSystem {
 			f.ClusterID = object.GetUID()
 		}
-	case certificates:
+	case certificates, clusters:
 		f.objects[key] = nil
-		f.certificateNamespaces[key.Name] = append(f.certificateNamespaces[key.Name], key.Namespace)
-	case clusters:
-		f.objects[key] = nil
-		f.clusterNamespaces[key.Name] = append(f.clusterNamespaces[key.Name], key.Namespace)
+		name := objectName{resource, key.Name}
+		f.namespacesWith[name] = append(f.namespacesWith[name], key.Namespace)
 	case nodes:
 		f.objects[key] = nil
 	case nodePools, hostedClusters, machineDeployments, machineSets:
-		r := new(record)
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.(*unstructured.Unstructured).Object, r); err != nil {
+		r := new(poolObject)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(
+			object.(*unstructured.Unstructured).Object,
+			r,
+		); err != nil {
 			return fmt.Errorf("%s has an unexpected shape: %w", key.NamespacedName, err)
 		}
 		f.objects[key] = r
@@ -152,13 +155,24 @@ func (f *Facts) Observe(resource schema.GroupResource, object metav1.Object) err
 	return nil
 }
 
-func (f *Facts) find(resource schema.GroupResource, namespace, name string) (*record, bool) {
+// IsOwnerResource reports whether one of the user's rules asks about the resource.
+func (f *Facts) IsOwnerResource(resource schema.GroupResource) bool {
+	for _, owner := range f.OwnerResources {
+		if owner.GroupResource() == resource {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *Facts) find(resource schema.GroupResource, namespace, name string) (*poolObject, bool) {
 	r, found := f.objects[objectKey{resource, types.NamespacedName{Namespace: namespace, Name: name}}]
 	return r, found
 }
 
 func (f *Facts) unreadable(resource schema.GroupResource) bool {
-	return f.Unreadable[resource] != nil || f.Unreadable[schema.GroupResource{Group: resource.Group, Resource: "*"}] != nil
+	return f.Unreadable[resource] != nil ||
+		f.Unreadable[schema.GroupResource{Group: resource.Group, Resource: "*"}] != nil
 }
 
 // deleteIfGone judges a Secret that is needed for as long as one object exists.

@@ -37,7 +37,10 @@ func TestABadRulesFileIsRefusedWithItsLine(t *testing.T) {
 
 func TestAUsersRuleOverridesOnlyWhatItNames(t *testing.T) {
 	facts := NewFacts(time.Now(), inventory.NewSet(nil))
-	s := &inventory.Secret{Type: "example.com/job", Metadata: inventory.Metadata{Namespace: "kube-system", Name: "job-1"}}
+	s := &inventory.Secret{
+		Type:     "example.com/job",
+		Metadata: inventory.Metadata{Namespace: "kube-system", Name: "job-1"},
+	}
 	for matcher, want := range map[string]string{
 		"names: job-*": foreignType,
 		"types: example.com/job, namespaces: '*'":         systemNamespace,

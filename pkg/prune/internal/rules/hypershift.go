@@ -91,7 +91,7 @@ func (p pool) judge(s *inventory.Secret, f *Facts) Finding {
 	return Delete.because("%s is at config %s, and no Machine uses this one", p, current)
 }
 
-func (p pool) signOfRollout(nodePool *record, current string, f *Facts) string {
+func (p pool) signOfRollout(nodePool *poolObject, current string, f *Facts) string {
 	for _, c := range nodePool.Status.Conditions {
 		if c.Type != "UpdatingConfig" && c.Type != "UpdatingVersion" {
 			continue
@@ -113,12 +113,18 @@ func (p pool) signOfRollout(nodePool *record, current string, f *Facts) string {
 			hash := set.Metadata.Annotations[key]
 			return hash != "" && hash != current
 		}
-		if !slices.Contains(pair, set.Spec.Template.Spec.Bootstrap.DataSecretName) || otherHash(hypershift.TargetHashKey) || otherHash(hypershift.CurrentHashKey) {
+		if !slices.Contains(pair, set.Spec.Template.Spec.Bootstrap.DataSecretName) ||
+			otherHash(hypershift.TargetHashKey) ||
+			otherHash(hypershift.CurrentHashKey) {
 			return resource.Resource + "/" + p.Name + " is at another config"
 		}
 	}
 	// The operator's first step towards a new config, before it records anything.
-	if token := f.Secrets.Get(p.controlPlane, hypershift.TokenPrefix+p.Name+"-"+current); token != nil && token.Annotations[hypershift.ExpiryKey] != "" {
+	if token := f.Secrets.Get(
+		p.controlPlane,
+		hypershift.TokenPrefix+p.Name+"-"+current,
+	); token != nil &&
+		token.Annotations[hypershift.ExpiryKey] != "" {
 		return "its current token has an expiry"
 	}
 	return ""
@@ -152,7 +158,7 @@ func expireFirst(token *inventory.Secret, now time.Time, reason string) Finding 
 	return Delete.because("%s; expired at %s", reason, Timestamp(expiry))
 }
 
-func (r *record) paused(now time.Time) bool {
+func (r *poolObject) paused(now time.Time) bool {
 	if paused, err := strconv.ParseBool(r.Spec.PausedUntil); err == nil {
 		return paused
 	}
@@ -160,7 +166,7 @@ func (r *record) paused(now time.Time) bool {
 	return err == nil && until.After(now)
 }
 
-func (r *record) restored() bool {
+func (r *poolObject) restored() bool {
 	_, marked := r.Metadata.Annotations[hypershift.RestoredKey]
 	return marked
 }

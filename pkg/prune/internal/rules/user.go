@@ -26,7 +26,8 @@ type Match struct {
 // Fits reports whether the Secret is chosen.
 func (m Match) Fits(s *inventory.Secret) bool {
 	return (m.names == nil || matchesAny(s.Name, m.names...)) && (m.namespaces == nil || matchesAny(s.Namespace, m.namespaces...)) &&
-		(m.types == nil || slices.Contains(m.types, s.Type)) && (m.selector == nil || m.selector.Matches(labels.Set(s.Labels)))
+		(m.types == nil || slices.Contains(m.types, s.Type)) &&
+		(m.selector == nil || m.selector.Matches(labels.Set(s.Labels)))
 }
 
 // userRule is an entry of a rules file.
@@ -121,7 +122,10 @@ func (o ownerSource) judge(s *inventory.Secret, f *Facts) Finding {
 	}
 	resource, served := f.OwnerResources[o.resource]
 	if !served {
-		return Undecidable.because("%s is not exactly one resource that this cluster can list; write it as RESOURCE.GROUP", o.resource)
+		return Undecidable.because(
+			"%s is not exactly one resource that this cluster can list; write it as RESOURCE.GROUP",
+			o.resource,
+		)
 	}
 	owner := inventory.Object{Kind: resource.Kind, Name: written}
 	if resource.Namespaced {
@@ -131,7 +135,8 @@ func (o ownerSource) judge(s *inventory.Secret, f *Facts) Finding {
 		}
 	}
 	// No object has such a name, so its absence would prove nothing.
-	if len(validation.IsDNS1123Subdomain(owner.Name)) > 0 || resource.Namespaced && len(validation.IsDNS1123Label(owner.Namespace)) > 0 {
+	if len(validation.IsDNS1123Subdomain(owner.Name)) > 0 ||
+		resource.Namespaced && len(validation.IsDNS1123Label(owner.Namespace)) > 0 {
 		return Undecidable.because("its %s is not the name of a %s", o.label+o.annotation, owner.Kind)
 	}
 	return f.deleteIfGone(resource.GroupResource(), owner)
