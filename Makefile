@@ -65,11 +65,12 @@ test-k3s:
 	$(if $(K3S),,$(error name a k3s binary: make test-k3s K3S=PATH))
 	K3S='$(abspath $(K3S))' go test -count=1 -tags $(TAGS),k3s -timeout 60m ./test/e2e/k3s
 
-# Needs Linux and root. docs/contributing.md says what the folders hold.
+# Needs Linux and root. It tests the projects whose folders are named; docs/contributing.md says what they hold.
 test-controllers:
-	$(if $(CLUSTER_API),,$(error name the folder of Cluster API's release: make test-controllers CLUSTER_API=FOLDER))
-	CLUSTER_API='$(abspath $(CLUSTER_API))' \
-		go test -count=1 -v -tags $(TAGS),controllers -timeout 60m ./test/e2e/controllers
+	$(if $(CLUSTER_API)$(CERT_MANAGER),,$(error name a release: make test-controllers CLUSTER_API=FOLDER CERT_MANAGER=FOLDER))
+	CLUSTER_API='$(abspath $(CLUSTER_API))' CERT_MANAGER='$(abspath $(CERT_MANAGER))' \
+		go test -count=1 -v -tags $(TAGS),controllers -timeout 60m ./test/e2e/controllers \
+		$(if $(CLUSTER_API),,-run TestCertManager) $(if $(CERT_MANAGER),,-skip TestCertManager)
 
 soak:
 	go test -count=1 -v -tags $(TAGS),soak -timeout 0 ./test/e2e/soak

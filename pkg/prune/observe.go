@@ -90,6 +90,7 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 			atRisk[item.Namespace] = append(atRisk[item.Namespace], i)
 		}
 	}
+	p.noteUnreadRecords(j.facts.Releases, atRisk)
 	var records []helm.Record
 	bearsOn := map[helm.Record][]string{}
 	for namespace := range atRisk {
@@ -145,6 +146,19 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 		}
 	}
 	return err
+}
+
+// noteUnreadRecords warns a user who would delete by hand what is only reported.
+func (p *Plan) noteUnreadRecords(releases *helm.Index, atRisk map[string][]int) {
+	var unread bool
+	for i, item := range p.Items {
+		if i == 0 || item.Namespace != p.Items[i-1].Namespace {
+			unread = atRisk[item.Namespace] == nil && len(releases.For(item.Namespace)) > 0
+		}
+		if unread && item.Verdict == Unreferenced {
+			p.Items[i].Reason += "; --explain also searches Helm's records"
+		}
+	}
 }
 
 // fetchRecord returns nothing for a record that Helm has removed meanwhile.

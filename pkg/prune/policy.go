@@ -13,6 +13,7 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/internal/files"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/audit"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/inventory"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune/internal/rules"
@@ -86,7 +87,7 @@ func (p *policy) chooseRules() error {
 	}
 	for _, name := range p.Rules {
 		if !slices.Contains(known, name) {
-			return problem.Failf("there is no rule %q", name).Hintf("--rules takes any of %v", known)
+			return problem.Failf("there is no rule %q", name).Hintf("--rules takes any of %s", words.List(known))
 		}
 	}
 	for _, rule := range rules.All {

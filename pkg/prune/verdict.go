@@ -49,7 +49,7 @@ func (j judge) decide(s *inventory.Secret) decision {
 		j.noteOverruled(s, &d)
 	}
 	if j.Explain != "" {
-		j.explain(s, &d)
+		j.listReferences(s, &d)
 	}
 	return d
 }
@@ -89,6 +89,9 @@ func (j judge) firstThatFits(s *inventory.Secret) decision {
 	}
 	d = j.withoutRule(s, system, finding)
 	d.noRuleSpoke = !on && !spoke
+	if d.noRuleSpoke && (j.Explain != "" || d.Verdict == Unreferenced && !d.Leftover) {
+		j.noteRuleThatIsOff(s, system, finding, &d)
+	}
 	return d
 }
 
@@ -245,8 +248,7 @@ func (j judge) noteOverruled(s *inventory.Secret, d *decision) {
 	}
 }
 
-// explain adds every reference, and what a rule that is off would do.
-func (j judge) explain(s *inventory.Secret, d *decision) {
+func (j judge) listReferences(s *inventory.Secret, d *decision) {
 	d.References = append([]Reference{}, s.Uses...)
 	if read, found := j.auditLog.LastRead(s.Namespace, s.Name); found {
 		d.References = slices.Insert(d.References, 0, Reference{
@@ -254,8 +256,10 @@ func (j judge) explain(s *inventory.Secret, d *decision) {
 			Field:  "audit log: " + read.Verb + " at " + rules.Timestamp(read.Time),
 		})
 	}
-	system, finding := j.askSystems(s)
-	if !d.noRuleSpoke || finding.Conclusion == rules.NoOpinion || finding.Conclusion == rules.Unproven {
+}
+
+func (j judge) noteRuleThatIsOff(s *inventory.Secret, system rules.Rule, finding rules.Finding, d *decision) {
+	if finding.Conclusion == rules.NoOpinion || finding.Conclusion == rules.Unproven {
 		return
 	}
 	switch other := j.byRule(s, system, finding); {

@@ -30,7 +30,9 @@ func TestCertManager(t *testing.T) {
 	harness.Must(t, plane.AwaitCRDs(t.Context()))
 	startController(t, plane, nil, filepath.Join(release, "controller"), "--kubeconfig", plane.Kubeconfig,
 		"--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=200",
-		"--controllers=*,-orders,-challenges,-certificaterequests-issuer-acme")
+		"--controllers=issuers,certificates-trigger,certificates-key-manager,certificates-request-manager,"+
+			"certificates-issuing,certificates-readiness,certificates-revision-manager,"+
+			"certificaterequests-approver,certificaterequests-issuer-ca,certificaterequests-issuer-selfsigned")
 	manager, err := testplane.Program(
 		t.Context(),
 		"kube-controller-manager",

@@ -69,6 +69,7 @@ chart: {templates: [{name: templates/seed.yaml, data: `+template+`}]}`))
 	w.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: other.v1, labels: {owner: helm, name: other}},
   data: {release: "` + w.packed(`manifest: "secretName: by-configmap"`) + `"}}`)
 
+	w.judges(map[string]string{"db-admin": "; --explain also searches Helm's records"})
 	w.run("--explain=db-admin").Exits(0, "is in-use", "sh.helm.release.v1.app.v3", "Helm hook migrate")
 	args := append([]string{"--helm-history=2"}, everyOption...)
 	w.judges(map[string]string{"for-pruned-revision": "in-use"}, append(args, "--limit=1")...)

@@ -128,6 +128,7 @@ func TestExplainSaysWhatIsNotObvious(t *testing.T) {
   spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}], imagePullSecrets: [{name: mounted}]}}}}`)
 	w.run("--explain=leaked").Exits(0, "leaked is gone; the rule cert-manager is off, and would delete it")
 	w.run("--explain=abandoned").Exits(0, "owned by Widget w, which is gone")
+	w.run("--dry-run", "--min-age=2d").Exits(0, "2 protected", "--show-all says why")
 	w.run("--explain=mounted").Exits(0, "named by Pod")
 }
 

@@ -89,6 +89,9 @@ func (v view) showPlan() error {
 	}
 	v.showSuggestions(console)
 	console.Notef("%s", v.summary(report))
+	if len(report.Items) == 0 && report.Summary[prune.Protected] > 0 && !v.job.options.Unmark {
+		console.Notef("--show-all says why each one is kept.")
+	}
 	if v.plan.Deferred > 0 {
 		console.Notef("--limit leaves %s for later runs.", words.Count(v.plan.Deferred, "Secret"))
 	}
