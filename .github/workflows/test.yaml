@@ -71,4 +71,17 @@ jobs:
             image=$(sed -n 's/^ *image: \([^ ]*\/[^ ]*\)$/\1/p' "$name.yaml")
             docker cp "$(docker create "$image"):/manager" "$name"
           done
-      - run: sudo env "PATH=$PATH" make test-controllers CLUSTER_API="$RUNNER_TEMP/cluster-api"
+      - name: Download cert-manager
+        working-directory: ${{ runner.temp }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          mkdir cert-manager && cd cert-manager
+          gh release download v1.21.1 --repo cert-manager/cert-manager --pattern cert-manager.yaml --pattern cert-manager.crds.yaml
+          image=$(sed -n 's/^ *image: "\(.*cert-manager-controller:.*\)"$/\1/p' cert-manager.yaml)
+          docker cp "$(docker create "$image"):/app/cmd/controller/controller" controller
+          gh release download v2.5.0 --repo cert-manager/cmctl --pattern cmctl_linux_amd64 --output cmctl
+          chmod +x cmctl
+      - run: >-
+          sudo env "PATH=$PATH" make test-controllers
+          CLUSTER_API="$RUNNER_TEMP/cluster-api" CERT_MANAGER="$RUNNER_TEMP/cert-manager"
