@@ -80,9 +80,7 @@ func (p *Plan) summarizeAuditLog() {
 			"secrets. On AKS, use the category kube-audit: kube-audit-admin leaves them out")
 	}
 	if len(log.CutShort) > 0 {
-		p.Warnings = append(
-			p.Warnings,
-			"the last event is incomplete, and was left out, in "+strings.Join(log.CutShort, ", "),
-		)
+		p.Warnings = append(p.Warnings,
+			"the last event is incomplete, and was left out, in "+strings.Join(log.CutShort, ", "))
 	}
 }

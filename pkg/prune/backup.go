@@ -68,10 +68,8 @@ func (p *Plan) writeBackup(ctx context.Context) error {
 	if p.backup == nil || len(p.pending(Delete)) == 0 {
 		return nil
 	}
-	err := p.backup.recipients.Create(
-		p.backup.path,
-		func(stream io.Writer) error { return p.streamDeletions(ctx, stream) },
-	)
+	err := p.backup.recipients.Create(p.backup.path,
+		func(stream io.Writer) error { return p.streamDeletions(ctx, stream) })
 	if errors.Is(err, errNothingToSave) {
 		return nil
 	}

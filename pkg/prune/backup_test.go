@@ -22,10 +22,7 @@ func TestValuesThatLookLikeOtherYAMLSurviveABackup(t *testing.T) {
 		t.Fatal(err)
 	}
 	var restored corev1.Secret
-	if err := yaml.UnmarshalStrict(
-		written.Bytes(),
-		&restored,
-	); err != nil ||
+	if err := yaml.UnmarshalStrict(written.Bytes(), &restored); err != nil ||
 		!reflect.DeepEqual(restored.Data, values) {
 		t.Errorf("%v from\n%s", err, &written)
 	}

@@ -125,10 +125,8 @@ func (p *Plan) judgeByHelmRecords(ctx context.Context, j judge, finder *refs.Fin
 			}
 			for _, namespace := range bearsOn[record] {
 				if err != nil {
-					unread[namespace] = max(
-						unread[namespace],
-						fmt.Sprintf("Helm's record in %s could not be read: %v", record, err),
-					)
+					unread[namespace] = max(unread[namespace],
+						fmt.Sprintf("Helm's record in %s could not be read: %v", record, err))
 				}
 			}
 			return ctx.Err()

@@ -152,9 +152,7 @@ func (p *Plan) suggestRules() {
 
 // CheckLimit refuses a plan with more deletions than Options.MaxDelete. Apply does so too.
 func (p *Plan) CheckLimit() error {
-	if deletions, limit := len(
-		p.pending(Delete),
-	), p.policy.MaxDelete; limit != nil && *limit >= 0 &&
+	if deletions, limit := len(p.pending(Delete)), p.policy.MaxDelete; limit != nil && *limit >= 0 &&
 		deletions > *limit {
 		return problem.Refusef("the plan deletes %d, more than --max-delete %d; nothing was changed", deletions, *limit).
 			Hintf("check the plan, then raise the limit, or narrow the run with -n, -l, --rules or --limit")

@@ -44,8 +44,7 @@ func newPolicy(o Options) (*policy, error) {
 		)
 	case o.Explain != "" && (len(o.Names) > 0 || o.Reviewed != nil):
 		return nil, problem.Failf(
-			"--explain looks at one Secret, so it does not go with --plan or with names as arguments",
-		)
+			"--explain looks at one Secret, so it does not go with --plan or with names as arguments")
 	}
 	selector, err := labels.Parse(o.Selector)
 	if err != nil {
@@ -97,10 +96,8 @@ func (p *policy) chooseRules() error {
 		}
 	}
 	// A file's rules are all on, unless some of them are named.
-	named := slices.DeleteFunc(
-		slices.Clone(user.Rules),
-		func(rule rules.Rule) bool { return !slices.Contains(p.Rules, rule.Name) },
-	)
+	named := slices.DeleteFunc(slices.Clone(user.Rules),
+		func(rule rules.Rule) bool { return !slices.Contains(p.Rules, rule.Name) })
 	if len(named) == 0 || slices.Contains(p.Rules, AllRules) {
 		named = user.Rules
 	}
@@ -139,11 +136,8 @@ func (p *policy) ruleWarnings(items []Item) (warnings []string) {
 		if count := overruled[rule.Name]; count > 0 {
 			warnings = append(
 				warnings,
-				fmt.Sprintf(
-					"your rule %s does not delete %d of the Secrets that it fits; the plan says why",
-					rule.Name,
-					count,
-				),
+				fmt.Sprintf("your rule %s does not delete %d of the Secrets that it fits; the plan says why", rule.Name,
+					count),
 			)
 		}
 	}

@@ -22,26 +22,17 @@ func TestARuleThatIgnoresTheOrphanGraceIsNamed(t *testing.T) {
 	} {
 		p, err := newPolicy(Options{Rules: []Rule{AllRules}, OrphanGrace: c.grace})
 		if got := p.ruleWarnings([]Item{c.item}); err != nil || !slices.Equal(got, c.want) {
-			t.Errorf(
-				"%s by %s with a grace of %s: got %q (%v), want %q",
-				c.item.Action,
-				c.item.Rule,
-				c.grace,
-				got,
-				err,
-				c.want,
-			)
+			t.Errorf("%s by %s with a grace of %s: got %q (%v), want %q", c.item.Action, c.item.Rule, c.grace, got, err,
+				c.want)
 		}
 	}
 }
 
 func TestNamingARuleOfAFileTurnsItsOthersOff(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "rules.yaml")
-	if err := os.WriteFile(
-		file,
+	if err := os.WriteFile(file,
 		[]byte("rules:\n- {name: scans, names: [a], olderThan: 1d}\n- {name: sidecars, names: [b], olderThan: 1d}\n"),
-		0o600,
-	); err != nil {
+		0o600); err != nil {
 		t.Fatal(err)
 	}
 	for chosen, want := range map[Rule][]string{"scans": {"scans"}, "helm": {"helm", "scans", "sidecars"}} {

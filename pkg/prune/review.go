@@ -82,18 +82,13 @@ func (p *Plan) accountForReviewed() error {
 			leftOut--
 		}
 	}
-	slices.SortFunc(
-		p.Items,
-		func(a, b Item) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) },
-	)
+	slices.SortFunc(p.Items,
+		func(a, b Item) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
 	if leftOut > 0 {
 		p.Warnings = append(
 			p.Warnings,
-			fmt.Sprintf(
-				"-n, -l or the names given leave out %d of the plan's %d changes",
-				leftOut,
-				len(p.policy.reviewed),
-			),
+			fmt.Sprintf("-n, -l or the names given leave out %d of the plan's %d changes", leftOut,
+				len(p.policy.reviewed)),
 		)
 	}
 	return nil
@@ -105,14 +100,10 @@ func (p *Plan) checkNames() error {
 			continue
 		}
 		err := problem.Failf("there is no Secret %q among those chosen; nothing was changed", given)
-		if i := slices.IndexFunc(
-			p.cluster.All,
-			func(s *inventory.Secret) bool { return spells(given, s.Namespace, s.Name) },
-		); i >= 0 {
-			return err.Hintf(
-				"there is one in namespace %s, but -n, -l or --plan leaves it out",
-				p.cluster.All[i].Namespace,
-			)
+		if i := slices.IndexFunc(p.cluster.All,
+			func(s *inventory.Secret) bool { return spells(given, s.Namespace, s.Name) }); i >= 0 {
+			return err.Hintf("there is one in namespace %s, but -n, -l or --plan leaves it out",
+				p.cluster.All[i].Namespace)
 		}
 		return err
 	}

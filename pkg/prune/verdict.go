@@ -63,11 +63,8 @@ func (j judge) firstThatFits(s *inventory.Secret) decision {
 		return decided(InUse, Keep, describeUse(s))
 	}
 	if read, found := j.auditLog.LastRead(s.Namespace, s.Name); found {
-		return decided(
-			InUse,
-			Keep,
-			fmt.Sprintf("read by %s (%s at %s)", read.User, read.Verb, rules.Timestamp(read.Time)),
-		)
+		return decided(InUse, Keep,
+			fmt.Sprintf("read by %s (%s at %s)", read.User, read.Verb, rules.Timestamp(read.Time)))
 	}
 	if j.blindSpot != "" {
 		return decided(Unknown, Keep, j.blindSpot)

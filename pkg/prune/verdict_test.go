@@ -23,8 +23,7 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 	dooms := []change{
 		func(s *inventory.Secret, _ *judge) {
 			s.Annotations[unreferencedMark.uidKey], s.Annotations[unreferencedMark.sinceKey] = string(
-				s.UID,
-			), rules.Timestamp(
+				s.UID), rules.Timestamp(
 				longAgo,
 			)
 		},
@@ -39,10 +38,8 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Labels["cluster.x-k8s.io/cluster-name"] = "c-ca", "c"
 			s.Owners = []metav1.OwnerReference{{APIVersion: "cluster.x-k8s.io/v1beta2", Kind: "Cluster"}}
-			if err := json.Unmarshal(
-				[]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`),
-				&s.Writes,
-			); err != nil {
+			if err := json.Unmarshal([]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`),
+				&s.Writes); err != nil {
 				t.Fatal(err)
 			}
 			served(j, "clusters.cluster.x-k8s.io")

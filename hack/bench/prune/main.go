@@ -52,11 +52,8 @@ func run(ctx context.Context, binary string, namespaces, records, rounds int) er
 		return err
 	}
 	defer func() { _ = plane.Stop() }()
-	if err := testplane.Each(
-		ctx,
-		namespaces,
-		func(ctx context.Context, i int) error { return fill(ctx, plane, fmt.Sprint("team-", i)) },
-	); err != nil {
+	if err := testplane.Each(ctx, namespaces,
+		func(ctx context.Context, i int) error { return fill(ctx, plane, fmt.Sprint("team-", i)) }); err != nil {
 		return err
 	}
 	plan := func(args ...string) *exec.Cmd {

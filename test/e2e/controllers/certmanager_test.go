@@ -33,11 +33,8 @@ func TestCertManager(t *testing.T) {
 		"--controllers=issuers,certificates-trigger,certificates-key-manager,certificates-request-manager,"+
 			"certificates-issuing,certificates-readiness,certificates-revision-manager,"+
 			"certificaterequests-approver,certificaterequests-issuer-ca,certificaterequests-issuer-selfsigned")
-	manager, err := testplane.Program(
-		t.Context(),
-		"kube-controller-manager",
-		"kubernetes-server="+testplane.DefaultVersion,
-	)
+	manager, err := testplane.Program(t.Context(), "kube-controller-manager",
+		"kubernetes-server="+testplane.DefaultVersion)
 	harness.Must(t, err)
 	// The garbage collector removes a deleted Certificate's requests.
 	startController(t, plane, nil, manager, "--kubeconfig", plane.Kubeconfig,
@@ -104,9 +101,7 @@ func (c issuing) secret(name string) *corev1.Secret {
 
 func caIssuer(name string) string {
 	return fmt.Sprintf(
-		"{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: %s}, spec: {ca: {secretName: %[1]s}}}",
-		name,
-	)
+		"{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: %s}, spec: {ca: {secretName: %[1]s}}}", name)
 }
 
 // host differs between setups, or each one's Secret could be a copy of another's.
@@ -182,9 +177,7 @@ func (c issuing) renews(trigger func()) {
 	before := c.secret("web-tls")
 	trigger()
 	harness.Eventually(c, func() error {
-		if now := c.secret(
-			"web-tls",
-		); now == nil ||
+		if now := c.secret("web-tls"); now == nil ||
 			before != nil && bytes.Equal(now.Data["tls.crt"], before.Data["tls.crt"]) {
 			return fmt.Errorf("%s/web-tls was not renewed", c.namespace)
 		}
@@ -273,13 +266,8 @@ var pruningSetups = map[string]pruningSetup{
 	"a bought certificate that a Certificate adopted": {"web-tls", reported, func(c issuing) {
 		pair := c.bought()
 		c.store("web-tls", pair)
-		c.kubectl(
-			"",
-			"annotate",
-			"secret/web-tls",
-			"cert-manager.io/issuer-name=root",
-			"cert-manager.io/certificate-name=web",
-		)
+		c.kubectl("", "annotate", "secret/web-tls", "cert-manager.io/issuer-name=root",
+			"cert-manager.io/certificate-name=web")
 		abandoned(c)
 		if !bytes.Equal(c.secret("web-tls").Data["tls.crt"], pair.CertPEM()) {
 			c.Fatal("it was not adopted")

@@ -58,16 +58,14 @@ func TestAForbiddenListDeletesNothing(t *testing.T) {
 	limited := w.as(w.namespace)
 
 	limited.judges(
-		map[string]string{"idle": "unknown keep: widgets.example.com could not be read", "mounted": "in-use keep"},
-	)
+		map[string]string{"idle": "unknown keep: widgets.example.com could not be read", "mounted": "in-use keep"})
 	w.expect(nil, func() {
 		limited.run("--include-unreferenced", "--yes").Exits(1, "forbidden", "--ignore-resource widgets.example.com")
 		limited.run("--include-unreferenced", "--yes", "--ignore-resource=gadgets.example.com").Exits(1)
 		limited.run("--dry-run").Exits(1)
 	})
 	gaps := harness.JSON[report](
-		limited.run("--dry-run", "-o", "json", "--ignore-resource=*.example.com").Exits(0),
-	).Unreadable
+		limited.run("--dry-run", "-o", "json", "--ignore-resource=*.example.com").Exits(0)).Unreadable
 	if fmt.Sprint(gaps) != "[{widgets.example.com true}]" {
 		t.Errorf("unreadable: %v", gaps)
 	}
@@ -91,10 +89,8 @@ func TestAnIncompleteListDeletesNothing(t *testing.T) {
 			fmt.Fprint(response, body)
 		}
 	}
-	expired := answer(
-		http.StatusGone,
-		`{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}`,
-	)
+	expired := answer(http.StatusGone,
+		`{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}`)
 	for name, test := range map[string]struct {
 		look   int
 		target string
@@ -150,9 +146,6 @@ func TestAPIsThatAreNotServedAreNotEmpty(t *testing.T) {
 		w.run("--include-unreferenced", "--yes").
 			Exits(1, "--ignore-resource '*.down.example.com'", "the APIService v1beta1.down.example.com is not available")
 	})
-	w.prunes(
-		deleted("idle"),
-		"--include-unreferenced",
-		"--ignore-resource=*.down.example.com,gadgets.hidden.example.com",
-	)
+	w.prunes(deleted("idle"), "--include-unreferenced",
+		"--ignore-resource=*.down.example.com,gadgets.hidden.example.com")
 }

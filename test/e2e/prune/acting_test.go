@@ -36,11 +36,8 @@ func TestNothingChangesWithoutConsent(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 	})
-	w.prunes(
-		map[string]string{"a": "deleted", "b": "deleted", "idle": "changed"},
-		"--include-unreferenced",
-		"--max-delete=2",
-	)
+	w.prunes(map[string]string{"a": "deleted", "b": "deleted", "idle": "changed"}, "--include-unreferenced",
+		"--max-delete=2")
 }
 
 func TestMarkWaitDelete(t *testing.T) {
@@ -49,16 +46,10 @@ func TestMarkWaitDelete(t *testing.T) {
 	w.secret("revived", day)
 	w.secret("last-week", 30*day, markedAgo(7*day-time.Hour))
 	w.secret("this-week", 30*day, markedAgo(5*day))
-	w.secret(
-		"copy",
-		day,
-		markedAgo(30*day),
-		"metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: of-the-original}}",
-	)
-	w.prunes(
-		map[string]string{"idle": "changed", "revived": "changed", "copy": "changed", "last-week": "deleted"},
-		"--include-unreferenced",
-	)
+	w.secret("copy", day, markedAgo(30*day),
+		"metadata: {annotations: {kubectl-secrets.io/unreferenced-uid: of-the-original}}")
+	w.prunes(map[string]string{"idle": "changed", "revived": "changed", "copy": "changed", "last-week": "deleted"},
+		"--include-unreferenced")
 	if idle := w.stored()["idle"]; idle.Annotations["kubectl-secrets.io/unreferenced-uid"] != string(idle.UID) ||
 		string(idle.Data["value"]) != canary {
 		t.Errorf("marked as %v", idle.Annotations)

@@ -23,10 +23,8 @@ func TestARealAuditLogShowsWhoReads(t *testing.T) {
 	policy := w.file(
 		"apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: RequestResponse, resources: [{resources: [secrets]}]}]",
 	)
-	w.plane = harness.Plane(
-		t,
-		testplane.Options{ServerFlags: []string{"--audit-policy-file=" + policy, "--audit-log-path=" + logPath}},
-	)
+	w.plane = harness.Plane(t,
+		testplane.Options{ServerFlags: []string{"--audit-policy-file=" + policy, "--audit-log-path=" + logPath}})
 	w.namespace, w.kubeconfig = harness.Namespace(t, w.plane), w.plane.Kubeconfig
 	w.doomed("fetched", "watched", "refused", "only-listed")
 	w.secret("searched", 30*day, markedAgo(7*day), "metadata: {labels: {kind: login}}")
@@ -34,11 +32,8 @@ func TestARealAuditLogShowsWhoReads(t *testing.T) {
 	w.kubectl("", "create", "role", "reader", "--verb=get,list", "--resource=secrets")
 	w.kubectl("", "create", "rolebinding", "reader", "--role=reader", "--user=ci")
 	system := w.in("kube-system")
-	system.secret(
-		"bootstrap-token-expird",
-		day,
-		`{type: bootstrap.kubernetes.io/token, stringData: {expiration: "2020-01-01T00:00:00Z"}}`,
-	)
+	system.secret("bootstrap-token-expird", day,
+		`{type: bootstrap.kubernetes.io/token, stringData: {expiration: "2020-01-01T00:00:00Z"}}`)
 	system.judges(map[string]string{"bootstrap-token-expird": "orphan delete"}) // Our own get.
 
 	as := func(user, path string) error {
@@ -72,25 +67,14 @@ func TestARealAuditLogShowsWhoReads(t *testing.T) {
 	})
 
 	system.judges(map[string]string{"bootstrap-token-expird": "orphan delete"}, "--audit-log", logPath)
-	w.judges(
-		map[string]string{"fetched": "in-use unmark: read by ci (get at 20", "watched": "(watch at 20"},
-		"--audit-log",
-		logPath,
-	)
+	w.judges(map[string]string{"fetched": "in-use unmark: read by ci (get at 20", "watched": "(watch at 20"},
+		"--audit-log", logPath)
 	var zipped bytes.Buffer
 	writer := gzip.NewWriter(&zipped)
 	_, err = writer.Write(log)
 	harness.Must(t, errors.Join(err, writer.Close()))
-	piped := harness.Command(
-		t,
-		w.kubeconfig,
-		"prune-orphans",
-		"-n",
-		w.namespace,
-		"--audit-log=-",
-		"--include-unreferenced",
-		"--yes",
-	)
+	piped := harness.Command(t, w.kubeconfig, "prune-orphans", "-n", w.namespace, "--audit-log=-",
+		"--include-unreferenced", "--yes")
 	piped.Stdin = &zipped
 	w.expect(
 		map[string]string{

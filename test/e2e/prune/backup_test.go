@@ -35,16 +35,12 @@ func TestWithoutItsBackupNothingIsDeleted(t *testing.T) {
 	w.expect(nil, func() {
 		run(w, "--backup", file).Exits(2, "go together")
 		run(w, "--backup-recipient", recipient).Exits(2, "go together")
-		run(w, "--backup", file, "--backup-recipient", private).Exits(2, "not an age public key").Lacks(private)
+		run(w, "--backup", file, "--backup-recipient", private).Exits(2, "looks like a key itself").Lacks(private)
+		run(w, "--backup", file, "--backup-recipient", "age1typo").Exits(2, "not an age public key")
 		run(w, "--backup", keyFile, "--backup-recipient", recipient).Exits(2, "never overwritten")
 		run(w, "--backup", file+"/below", "--backup-recipient", recipient).Exits(2, "no such file")
-		run(
-			w.before(1, listsWidgets, func() { harness.Must(t, os.Remove(dir)) }),
-			"--backup",
-			file,
-			"--backup-recipient",
-			recipient,
-		).
+		run(w.before(1, listsWidgets, func() { harness.Must(t, os.Remove(dir)) }), "--backup", file,
+			"--backup-recipient", recipient).
 			Exits(2, "nothing was changed, as the backup failed")
 	})
 }

@@ -28,11 +28,8 @@ import (
 func TestUpgradesAndRollbacksFindTheirSecretsAfterPruning(t *testing.T) {
 	t.Parallel()
 	plane := harness.Plane(t, testplane.Options{})
-	manager, err := testplane.Program(
-		t.Context(),
-		"kube-controller-manager",
-		"kubernetes-server="+testplane.DefaultVersion,
-	)
+	manager, err := testplane.Program(t.Context(), "kube-controller-manager",
+		"kubernetes-server="+testplane.DefaultVersion)
 	harness.Must(t, err)
 	process, err := testplane.StartProcess(exec.CommandContext(t.Context(), manager,
 		"--kubeconfig", plane.Kubeconfig, "--secure-port=0", "--leader-elect=false",
@@ -84,8 +81,7 @@ func startPods(ctx context.Context, plane *testplane.Plane) {
 
 // program returns a function that runs the real program in a new folder with these files.
 func (w world) program(
-	name, condaPackage string,
-	files map[string]string,
+	name, condaPackage string, files map[string]string,
 ) (run func(...string) harness.Result, dir string) {
 	w.Helper()
 	path, err := testplane.Program(w.Context(), name, condaPackage)
@@ -159,16 +155,10 @@ func testHelm(w world, version string) {
 		"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0}",
 		// With no old ReplicaSets, only Helm's records know what a rollback needs.
 		"templates/web.yaml": workload("Deployment", "{{ .Values.config }}", 0),
-		"templates/hooks.yaml": hook(
-			"pre-upgrade",
-			"db-admin",
-		) + hook(
+		"templates/hooks.yaml": hook("pre-upgrade", "db-admin") + hook(
 			"pre-rollback",
 			"undo",
-		) + hook(
-			"pre-delete",
-			"farewell",
-		),
+		) + hook("pre-delete", "farewell"),
 		"templates/seed.yaml":  `{{ if not (lookup "v1" "Secret" .Release.Namespace "seed") }}{{ fail "no seed" }}{{ end }}`,
 		"templates/setup.yaml": "{apiVersion: v1, kind: Secret, metadata: {name: setup, annotations: {helm.sh/hook: pre-install}}}",
 	})

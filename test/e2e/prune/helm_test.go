@@ -82,12 +82,8 @@ func TestAReleaseThatIsRecordedElsewhereKeepsItsSecrets(t *testing.T) {
 	w := parallelWorld(t)
 	w.doomed("db-admin", "idle")
 	storage := w.in(w.namespace + "-flux")
-	storage.record(
-		w.namespace,
-		1,
-		"deployed",
-		w.packed(`{namespace: $NS, hooks: [{manifest: "secretName: db-admin"}]}`),
-	)
+	storage.record(w.namespace, 1, "deployed",
+		w.packed(`{namespace: $NS, hooks: [{manifest: "secretName: db-admin"}]}`))
 	w.create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: app,
   annotations: {meta.helm.sh/release-name: $NS, meta.helm.sh/release-namespace: $NS}}}`)
 	w.prunes(map[string]string{"db-admin": "changed", "idle": "deleted"}, everyOption...)

@@ -123,10 +123,7 @@ func TestWhatMachinesNameIsKept(t *testing.T) {
 		machine("running", "user-data-pool-11111111"),
 		machine("terminating", "user-data-pool-22222222"),
 		machineGroup("MachineSet", "pool-old", "user-data-pool-33333333", ""),
-		machine(
-			"without-user-data",
-			"user-data-pool-44444444",
-		),
+		machine("without-user-data", "user-data-pool-44444444"),
 		machine("outlives-its-pool", "user-data-gone-bbbbbbbb"),
 	)
 	h.kubectl("", "delete", "machine/terminating", "--wait=false")
@@ -167,31 +164,19 @@ func TestPoolsThatAreNotAtRestKeepEverything(t *testing.T) {
 		nodePool("new", "", "", ""),
 		nodePool("config", "bbbbbbbb", "", `{type: UpdatingConfig, status: "True", observedGeneration: 1}`),
 		nodePool("version", "bbbbbbbb", "", `{type: UpdatingVersion, status: "True", observedGeneration: 1}`),
-		settledPool(
-			"unseen",
-		),
+		settledPool("unseen"),
 		settledPool("terminating"),
 		settledPool("replace"),
 		settledPool("in-place"),
 		settledPool("outdated"),
 	)
 	h.management.kubectl("", "delete", "nodepools.hypershift.openshift.io/terminating", "--wait=false")
-	h.management.kubectl(
-		"",
-		"patch",
-		"nodepools.hypershift.openshift.io/unseen",
-		"--type=merge",
-		"-p",
-		`{"spec":{"config":[{"name":"next"}]}}`,
-	)
+	h.management.kubectl("", "patch", "nodepools.hypershift.openshift.io/unseen", "--type=merge", "-p",
+		`{"spec":{"config":[{"name":"next"}]}}`)
 	h.create(
 		machineGroup("MachineDeployment", "replace", "user-data-replace-cccccccc", ""),
-		machineGroup(
-			"MachineSet",
-			"in-place",
-			"user-data-in-place-bbbbbbbb",
-			"hypershift.openshift.io/nodePoolTargetConfigVersion: cccccccc",
-		),
+		machineGroup("MachineSet", "in-place", "user-data-in-place-bbbbbbbb",
+			"hypershift.openshift.io/nodePoolTargetConfigVersion: cccccccc"),
 	)
 	h.judges(want)
 	h.prunes(nil, "--include-unreferenced", "--rules=all", "--min-age=0")
@@ -225,10 +210,8 @@ func TestAConfigThatWasRolledBackToIsKept(t *testing.T) {
 	h := newHosted(t)
 	h.leaky("back")
 	h.leaky("going-back")
-	h.management.create(
-		nodePool("back", "aaaaaaaa", "", settled),
-		nodePool("going-back", "bbbbbbbb", "", `{type: UpdatingConfig, status: "True", observedGeneration: 1}`),
-	)
+	h.management.create(nodePool("back", "aaaaaaaa", "", settled),
+		nodePool("going-back", "bbbbbbbb", "", `{type: UpdatingConfig, status: "True", observedGeneration: 1}`))
 	h.judges(map[string]string{"user-data-back-aaaaaaaa": "in-use keep: named by NodePool"})
 	h.prunes(nil)
 }
@@ -243,14 +226,8 @@ func TestSecretsRestoredBeforeTheirPoolAreKept(t *testing.T) {
 		`{apiVersion: hypershift.openshift.io/v1beta1, kind: HostedCluster, metadata: {name: my.guest, annotations: {hypershift.openshift.io/restored-from-backup: ""}}}`,
 	)
 	h.prunes(nil)
-	h.management.kubectl(
-		"",
-		"patch",
-		"hostedcluster/my.guest",
-		"--type=merge",
-		"-p",
-		`{"metadata":{"annotations":null},"spec":{"pausedUntil":"true"}}`,
-	)
+	h.management.kubectl("", "patch", "hostedcluster/my.guest", "--type=merge", "-p",
+		`{"metadata":{"annotations":null},"spec":{"pausedUntil":"true"}}`)
 	h.prunes(nil)
 	h.management.kubectl("", "patch", "hostedcluster/my.guest", "--type=merge", "-p", `{"spec":null}`)
 	h.prunes(leakPruned("slow"))
@@ -274,11 +251,8 @@ func TestMalformedSecretsAreUnknown(t *testing.T) {
 	h.secret("user-data-other-aaaaaaaa", 9*day, h.belongsTo("pool"))
 	h.secret("user-data-moved-aaaaaaaa", 9*day, h.belongsTo("moved"))
 	h.secret("user-data-bare-aaaaaaaa", 9*day, "metadata: {annotations: {hypershift.openshift.io/nodePool: bare}}")
-	h.secret(
-		"user-data-away-aaaaaaaa",
-		9*day,
-		"metadata: {annotations: {hypershift.openshift.io/nodePool: elsewhere/away}}",
-	)
+	h.secret("user-data-away-aaaaaaaa", 9*day,
+		"metadata: {annotations: {hypershift.openshift.io/nodePool: elsewhere/away}}")
 	h.secret("token-pool-00000001", 9*day, h.belongsTo("pool"), "metadata: {annotations: {"+expiryKey+": soon}}")
 	h.expect(leakPruned("pool"), func() { h.run("--yes").Exits(1, "kept 6 Secrets that could not be judged") })
 }
@@ -296,10 +270,8 @@ func TestIgnoringAResourceDoesNotMakeItEmpty(t *testing.T) {
 			}
 			return request.URL.Path == path
 		})
-		h.expect(
-			nil,
-			func() { blind.run("--yes", "--ignore-resource", resource).Exits(1, resource+" could not be read") },
-		)
+		h.expect(nil,
+			func() { blind.run("--yes", "--ignore-resource", resource).Exits(1, resource+" could not be read") })
 	}
 }
 
@@ -312,14 +284,8 @@ func TestChangesAfterThePlanAreNoticed(t *testing.T) {
 	racing := h.afterPlanning(func() {
 		h.create(machine("late", "user-data-scaled-aaaaaaaa"))
 		h.management.create(nodePool("restored", "", "", ""))
-		h.management.kubectl(
-			"",
-			"patch",
-			"nodepools.hypershift.openshift.io/paused",
-			"--type=merge",
-			"-p",
-			`{"spec":{"pausedUntil":"true"}}`,
-		)
+		h.management.kubectl("", "patch", "nodepools.hypershift.openshift.io/paused", "--type=merge", "-p",
+			`{"spec":{"pausedUntil":"true"}}`)
 	})
 	h.expect(leakPruned("untouched"), func() {
 		racing.run("--yes").

@@ -71,11 +71,8 @@ func TestARuleWithoutItsEvidenceDeletesNothing(t *testing.T) {
 	w := parallelWorld(t)
 	w.secret("config", day, "metadata: {annotations: {owner: gone, note: Not a name}}")
 	run := func(ownerGone string) harness.Result {
-		return w.run(
-			"--yes",
-			"--rules-file",
-			w.file("rules:\n- name: mine\n  names: [config]\n  ownerGone: "+ownerGone),
-		)
+		return w.run("--yes", "--rules-file",
+			w.file("rules:\n- name: mine\n  names: [config]\n  ownerGone: "+ownerGone))
 	}
 	w.expect(nil, func() {
 		run("{resource: podz, nameAnnotation: owner}").Exits(1, "podz is not exactly one resource")

@@ -79,8 +79,7 @@ func TestWhatCannotBeProvedIsReportedWithARuleThatWorks(t *testing.T) {
 		all[name] = "deleted"
 	}
 	w.create(
-		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: moved}, spec: {secretName: new-name}}`,
-	)
+		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: moved}, spec: {secretName: new-name}}`)
 	w.record("installed", 1, "deployed", w.packed("{}"))
 	w.secret("installed-hook", day, "metadata: {annotations: {helm.sh/hook: pre-install}}")
 	w.secret("sole-token", day, token("ci"))
@@ -112,12 +111,8 @@ func TestAUsersRuleIsHonouredOrRefusedWithTheReason(t *testing.T) {
 			surplus[name] = "deleted"
 		}
 	}
-	w.kubectl(
-		"",
-		"label",
-		"secret/bot-token-0",
-		"kubernetes.io/legacy-token-last-used="+time.Now().Format(time.DateOnly),
-	)
+	w.kubectl("", "label", "secret/bot-token-0",
+		"kubernetes.io/legacy-token-last-used="+time.Now().Format(time.DateOnly))
 	w.create(podUsing("bot-token-2"),
 		`{apiVersion: v1, kind: ServiceAccount, metadata: {name: bot}, secrets: [{name: bot-token-1}]}`)
 	w.secret("state", day, `metadata: {labels: {tfstate: "true"}}`)

@@ -58,16 +58,8 @@ func sharedPlane(t *testing.T) *testplane.Plane {
 		for _, kind := range customKinds {
 			definitions += definition(kind, true)
 		}
-		harness.Kubectl(
-			t,
-			plane,
-			definitions,
-			"create",
-			"-f",
-			"-",
-			"-f",
-			filepath.Join(harness.Root, "deploy/rbac/prune-orphans.yaml"),
-		)
+		harness.Kubectl(t, plane, definitions, "create", "-f", "-", "-f",
+			filepath.Join(harness.Root, "deploy/rbac/prune-orphans.yaml"))
 		awaitFullView(t, plane)
 	})
 	return plane

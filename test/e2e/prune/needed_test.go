@@ -109,11 +109,8 @@ func TestOrphanGraceOutlastsAShortAbsence(t *testing.T) {
 	w.create(certificate("away"))
 	w.prunes(map[string]string{"away": "changed", "once-unreferenced": "changed"})
 	w.kubectl("", "delete", "certificate/away")
-	w.prunes(
-		map[string]string{"away": "changed", "once-unreferenced": "changed", "waiting": "deleted"},
-		"--rules=all",
-		"--orphan-grace=30m",
-	)
+	w.prunes(map[string]string{"away": "changed", "once-unreferenced": "changed", "waiting": "deleted"}, "--rules=all",
+		"--orphan-grace=30m")
 }
 
 func TestOnlyARuleThatDeletesNowIsSaidToIgnoreTheGrace(t *testing.T) {
@@ -145,16 +142,8 @@ func TestReferencesThatAreNotInOneField(t *testing.T) {
 		`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}, rules: [{apiGroups: [""], resources: [pods], verbs: [create]}]}`,
 	)
 	far.judges(map[string]string{"controller-flag": "unreferenced"})
-	w.kubectl(
-		"",
-		"create",
-		"clusterrolebinding",
-		w.namespace,
-		"--clusterrole",
-		w.namespace,
-		"--serviceaccount",
-		w.namespace+":runner",
-	)
+	w.kubectl("", "create", "clusterrolebinding", w.namespace, "--clusterrole", w.namespace, "--serviceaccount",
+		w.namespace+":runner")
 	far.prunes(
 		map[string]string{
 			"in-two-objects":  "changed",
@@ -217,14 +206,8 @@ func TestWhatAProgramKeepsWritingIsNotSwept(t *testing.T) {
 	w.secret("applied", 900*day, markedAgo(7*day), writtenBy("deployer", "Apply", 900*day))
 	w.secret("renewed", 900*day, markedAgo(7*day), writtenBy("kubectl-create", "Update", 900*day))
 	w.kubectl("", "patch", "secret/renewed", "--field-manager=rotator", "-p", `{"stringData":{"a":"b"}}`)
-	w.kubectl(
-		"",
-		"apply",
-		"--server-side",
-		"--field-manager=syncer",
-		"-f",
-		w.file(`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"rotated"},"data":{"a":"Yg=="}}`),
-	)
+	w.kubectl("", "apply", "--server-side", "--field-manager=syncer", "-f",
+		w.file(`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"rotated"},"data":{"a":"Yg=="}}`))
 	w.kubectl("", "patch", "secret/edited", "-p", `{"stringData":{"a":"b"}}`)
 	w.judges(map[string]string{"renewed": "may be needed: the program rotator writes it"})
 	w.prunes(
@@ -247,15 +230,8 @@ func TestAnOperatorsDefaultNamesAreNotSwept(t *testing.T) {
 	operator.create(
 		`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {serviceAccountName: acme-db-operator, containers: [{name: c, image: i}]}}`,
 	)
-	w.kubectl(
-		"",
-		"create",
-		"clusterrolebinding",
-		w.namespace,
-		"--clusterrole=cluster-admin",
-		"--serviceaccount",
-		operator.namespace+":acme-db-operator",
-	)
+	w.kubectl("", "create", "clusterrolebinding", w.namespace, "--clusterrole=cluster-admin", "--serviceaccount",
+		operator.namespace+":acme-db-operator")
 	w.prunes(map[string]string{
 		"orders-ssl":         "changed",
 		"admin.orders.login": "changed",

@@ -52,31 +52,21 @@ func TestSelectorNarrowsOnlyTheCandidates(t *testing.T) {
 	}
 	w.doomed("unlabelled")
 	w.create(podUsing("mounted"))
-	other.secret(
-		"copy",
-		day,
-		"metadata: {annotations: {replicator.v1.mittwald.de/replicate-from: "+w.namespace+"/source}}",
-	)
+	other.secret("copy", day,
+		"metadata: {annotations: {replicator.v1.mittwald.de/replicate-from: "+w.namespace+"/source}}")
 	other.secret("idle", 30*day, markedAgo(7*day), labelled)
 
 	other.expect(deleted("idle"), func() {
-		w.prunes(
-			map[string]string{"mounted": "changed", "source": "changed", "idle": "deleted"},
-			"-A",
-			"-l",
-			"suite="+w.namespace,
-			"--include-unreferenced",
-		)
+		w.prunes(map[string]string{"mounted": "changed", "source": "changed", "idle": "deleted"}, "-A", "-l",
+			"suite="+w.namespace, "--include-unreferenced")
 	})
 }
 
 func TestExplainListsEveryUser(t *testing.T) {
 	w := parallelWorld(t)
 	w.doomed("shared", "lonely")
-	w.create(
-		podUsing("shared"),
-		`{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {a: shared, b: shared}}`,
-	)
+	w.create(podUsing("shared"),
+		`{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {a: shared, b: shared}}`)
 	w.expect(nil, func() {
 		got := w.run("--explain", "shared").Exits(0).Stdout
 		want := w.expand(`$NS/shared is in-use: named by Pod $NS/user-of-shared (containers.envFrom) and 1 more

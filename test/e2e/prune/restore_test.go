@@ -64,9 +64,7 @@ func TestABackupRestoresForGood(t *testing.T) {
 	})
 	sealed, err := os.ReadFile(file)
 	harness.Must(t, err)
-	if info, _ := os.Stat(
-		file,
-	); info.Mode().Perm() != 0o600 || !bytes.Equal(sealed, atFirstDelete) ||
+	if info, _ := os.Stat(file); info.Mode().Perm() != 0o600 || !bytes.Equal(sealed, atFirstDelete) ||
 		bytes.Contains(sealed, []byte("gone-ca")) {
 		t.Errorf("the backup has mode %v, was incomplete at the first delete, or is not encrypted", info.Mode())
 	}
@@ -81,8 +79,7 @@ func TestABackupRestoresForGood(t *testing.T) {
 		got := restored[name]
 		if got == nil || len(got.OwnerReferences) > 0 || !reflect.DeepEqual(
 			[]any{got.Type, got.Data, got.Immutable, got.Labels, got.Annotations},
-			[]any{original.Type, original.Data, original.Immutable, original.Labels, wantAnnotations[name]},
-		) {
+			[]any{original.Type, original.Data, original.Immutable, original.Labels, wantAnnotations[name]}) {
 			t.Errorf("%s came back as %v", name, got)
 		}
 	}

@@ -28,14 +28,10 @@ func TestAReviewedPlanAllowsOnlyWhatIsInIt(t *testing.T) {
 	}
 	w.expect(nil, func() {
 		apply(reviewed).Exits(2, "it was made with --include-unreferenced")
-		apply(
-			strings.Replace(reviewed, `"cluster": "`, `"cluster": "x`, 1),
-			"--include-unreferenced",
-		).Exits(2, "another cluster")
-		apply(
-			strings.ReplaceAll(reviewed, `"uid"`, `"x"`),
-			"--include-unreferenced",
-		).Exits(2, "lacks a namespace, name or uid")
+		apply(strings.Replace(reviewed, `"cluster": "`, `"cluster": "x`, 1),
+			"--include-unreferenced").Exits(2, "another cluster")
+		apply(strings.ReplaceAll(reviewed, `"uid"`, `"x"`),
+			"--include-unreferenced").Exits(2, "lacks a namespace, name or uid")
 		apply(reviewed[:len(reviewed)/2]).Exits(2, "--plan")
 		apply("{}").Exits(2, "not the result of a dry run")
 		apply(`{"dryRun": true, "items": []}`, "--include-unreferenced").Exits(0, "Nothing to do.")
@@ -62,12 +58,8 @@ func TestNamesNarrowTheCandidates(t *testing.T) {
 func TestABacklogIsOneRowAndDrainsOldestFirst(t *testing.T) {
 	w := parallelWorld(t)
 	for i := range 12 {
-		w.secret(
-			fmt.Sprintf("scan-%d-regcred", i),
-			time.Duration(10+i)*day,
-			markedAgo(7*day),
-			writtenBy("kubectl-create", "Update", day),
-		)
+		w.secret(fmt.Sprintf("scan-%d-regcred", i), time.Duration(10+i)*day, markedAgo(7*day),
+			writtenBy("kubectl-create", "Update", day))
 	}
 	w.run("--dry-run").Exits(0, "scan-*-regcred (12 Secrets)", "21d", "Opaque", "kubectl-create").Lacks("scan-3-")
 	w.run("--dry-run", "-o", "json").
@@ -84,10 +76,8 @@ func TestABacklogIsOneRowAndDrainsOldestFirst(t *testing.T) {
 		"--backup-recipient",
 		recipient,
 	}
-	w.expect(
-		deleted("scan-11-regcred", "scan-10-regcred"),
-		func() { w.run(args...).Exits(0, "In all: 2 deleted, 10 left by --limit.") },
-	)
+	w.expect(deleted("scan-11-regcred", "scan-10-regcred"),
+		func() { w.run(args...).Exits(0, "In all: 2 deleted, 10 left by --limit.") })
 	w.expect(deleted("scan-9-regcred", "scan-8-regcred"), func() { w.run(args...).Exits(0) })
 	if backups, _ := os.ReadDir(folder); len(backups) != 2 {
 		t.Errorf("two runs left %v", backups)
@@ -118,11 +108,8 @@ func TestKeepingANamespaceAndKeepingNothing(t *testing.T) {
 func TestExplainSaysWhatIsNotObvious(t *testing.T) {
 	w := parallelWorld(t)
 	w.secret("leaked", day, issuedFor("leaked"))
-	w.secret(
-		"abandoned",
-		day,
-		"metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}",
-	)
+	w.secret("abandoned", day,
+		"metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}")
 	w.secret("mounted", day)
 	w.create(podUsing("mounted"), `{apiVersion: batch/v1, kind: Job, metadata: {name: j},
   spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}], imagePullSecrets: [{name: mounted}]}}}}`)
@@ -146,11 +133,8 @@ func TestTheRunbookForAReviewAsPasted(t *testing.T) {
 	// It prunes all namespaces, and so needs a cluster of its own.
 	w := world{T: t, plane: harness.Plane(t, testplane.Options{})}.in("kube-system")
 	w.kubeconfig = w.plane.Kubeconfig
-	w.secret(
-		"bootstrap-token-expird",
-		day,
-		`{type: bootstrap.kubernetes.io/token, stringData: {expiration: "2020-01-01T00:00:00Z"}}`,
-	)
+	w.secret("bootstrap-token-expird", day,
+		`{type: bootstrap.kubernetes.io/token, stringData: {expiration: "2020-01-01T00:00:00Z"}}`)
 	script := strings.TrimSpace(harness.Runbook(t, "prune-orphans", "--plan")) + " --yes"
 	w.expect(deleted("bootstrap-token-expird"), func() { harness.Paste(t, w.plane, t.TempDir(), script).Exits(0) })
 }

@@ -24,12 +24,8 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 	system.secret("bootstrap-token-foreve", day, "type: bootstrap.kubernetes.io/token")
 	system.secret("alive.example.node-password.k3s", day)
 	system.secret("gone.example.node-password.k3s", day)
-	system.secret(
-		"gone.node-password.rke2",
-		day,
-		"type: rke2.cattle.io/node-password",
-		"metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: x}]}",
-	)
+	system.secret("gone.node-password.rke2", day, "type: rke2.cattle.io/node-password",
+		"metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: x}]}")
 	system.secret("joining.node-password.k3s", time.Minute)
 	system.secret("something-else", day)
 	w.secret("copied.node-password.k3s", day)
@@ -39,11 +35,8 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 	system.prunes(nil, "--rules=hypershift")
 	system.prunes(deleted("bootstrap-token-expird"), "--rules=bootstrap-token")
 	system.judges(map[string]string{"gone.node-password.rke2": "orphan mark: Node gone is gone"}, "--orphan-grace=1h")
-	system.prunes(
-		deleted("gone.example.node-password.k3s", "gone.node-password.rke2"),
-		"--min-age=0",
-		"--include-unreferenced",
-	)
+	system.prunes(deleted("gone.example.node-password.k3s", "gone.node-password.rke2"), "--min-age=0",
+		"--include-unreferenced")
 	w.prunes(nil, "--include-unreferenced")
 }
 
@@ -64,18 +57,12 @@ func TestCertManagerLeavesWithoutACertificate(t *testing.T) {
 	issued("current", "web", leaf)
 	issued("renamed", "web", leaf)
 	issued("mounted", "gone", leaf)
-	issued(
-		"adopted",
-		"gone",
-		leaf,
-		"metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}",
-	)
+	issued("adopted", "gone", leaf,
+		"metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: w, uid: x}]}")
 	issued("mirrored", "gone", leaf, "metadata: {annotations: {reflector.v1.k8s.emberstack.com/reflects: a/b}}")
 	issued("finalized", "gone", leaf, "metadata: {finalizers: [example.com/hold]}")
-	w.create(
-		podUsing("mounted"),
-		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: web}, spec: {secretName: current}}`,
-	)
+	w.create(podUsing("mounted"),
+		`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: web}, spec: {secretName: current}}`)
 
 	w.prunes(nil, "--include-unreferenced")
 	w.through(func(_ http.ResponseWriter, request *http.Request) bool {
@@ -108,24 +95,13 @@ func TestClusterAPISecretsWithoutTheirCluster(t *testing.T) {
 		return "metadata: {labels: {cluster.x-k8s.io/cluster-name: " + cluster + "}}"
 	}
 	const capiType = "type: cluster.x-k8s.io/secret"
-	w.create(
-		`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: alive}}`,
-		machine("lingering", "none"),
-	)
+	w.create(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: alive}}`,
+		machine("lingering", "none"))
 	owner := func(uid string) string {
 		return "metadata: {ownerReferences: [{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, name: m, uid: " + uid + "}]}"
 	}
-	lingering := harness.Kubectl(
-		t,
-		w.plane,
-		"",
-		"get",
-		"-n",
-		w.namespace,
-		"machine/lingering",
-		"-o",
-		"jsonpath={.metadata.uid}",
-	).Stdout
+	lingering := harness.Kubectl(t, w.plane, "", "get", "-n", w.namespace, "machine/lingering", "-o",
+		"jsonpath={.metadata.uid}").Stdout
 	w.secret("alive-ca", day)
 	w.secret("alive-worker", day, of("alive"), capiType)
 	w.secret("gone-kubeconfig", day, of("gone"), byClusterAPI)
@@ -186,12 +162,8 @@ func TestProtections(t *testing.T) {
 	}
 	w.secret("young", 50*time.Minute)
 	want["young"] = "protected keep: created 50m ago"
-	w.secret(
-		"opted-in",
-		30*day,
-		markedAgo(7*day),
-		`metadata: {labels: {kubectl-secrets.io/keep: "false", kor/used: "false"}}`,
-	)
+	w.secret("opted-in", 30*day, markedAgo(7*day),
+		`metadata: {labels: {kubectl-secrets.io/keep: "false", kor/used: "false"}}`)
 	args := []string{
 		"--include-unreferenced",
 		"--rules=all",

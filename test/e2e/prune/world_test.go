@@ -84,10 +84,8 @@ func (w world) secret(name string, age time.Duration, overlays ...string) {
 		Data: map[string][]byte{"value": []byte(canary)},
 	}
 	for _, overlay := range overlays {
-		harness.Must(
-			w,
-			yaml.UnmarshalStrict([]byte(strings.ReplaceAll(w.expand(overlay), "$UID", string(secret.UID))), &secret),
-		)
+		harness.Must(w,
+			yaml.UnmarshalStrict([]byte(strings.ReplaceAll(w.expand(overlay), "$UID", string(secret.UID))), &secret))
 	}
 	for key, value := range secret.StringData {
 		secret.Data[key] = []byte(value)

@@ -74,12 +74,8 @@ func (j *job) addFlags(c *cli.Command) {
 		"Delete at most this many Secrets, oldest first, and leave the rest for later runs")
 	o.MaxDelete = new(int)
 	flags.IntVar(o.MaxDelete, "max-delete", -1, "Refuse a plan with more deletions than this; -1 is no limit")
-	flags.Int64Var(
-		&o.PageSize,
-		"chunk-size",
-		prune.DefaultPageSize,
-		"Objects in each page of a list; 0 turns paging off",
-	)
+	flags.Int64Var(&o.PageSize, "chunk-size", prune.DefaultPageSize,
+		"Objects in each page of a list; 0 turns paging off")
 	flags = c.Flags(safety)
 	flags.StringVar(&j.planFile, "plan", "",
 		"Do only what is in this `FILE`, the JSON of an earlier dry run with the same flags")

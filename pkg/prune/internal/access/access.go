@@ -85,10 +85,8 @@ func (x *Index) Observe(object metav1.Object) {
 
 // Covers reports whether a list in an RBAC rule has one of the items, or the wildcard.
 func Covers(list []string, items ...string) bool {
-	return slices.ContainsFunc(
-		list,
-		func(entry string) bool { return entry == rbacv1.ResourceAll || slices.Contains(items, entry) },
-	)
+	return slices.ContainsFunc(list,
+		func(entry string) bool { return entry == rbacv1.ResourceAll || slices.Contains(items, entry) })
 }
 
 func (x *Index) define(r role, rules []rbacv1.PolicyRule) {
@@ -161,10 +159,8 @@ func (x *Index) Readers() Readers {
 	r := Readers{Local: map[string]Program{}, Controllers: map[string]bool{}, byName: map[string]Program{}}
 	// The groups of all accounts may have a binding in every namespace, and most are for other things.
 	for s, grants := range x.grants {
-		x.grants[s] = slices.DeleteFunc(
-			grants,
-			func(g grant) bool { return !x.readsSecrets[g.role] && !x.makesPods[g.role] },
-		)
+		x.grants[s] = slices.DeleteFunc(grants,
+			func(g grant) bool { return !x.readsSecrets[g.role] && !x.makesPods[g.role] })
 	}
 	for _, p := range slices.SortedFunc(maps.Values(x.programs), func(a, b Program) int { return cmp.Compare(a.Account.String(), b.Account.String()) }) {
 		for _, g := range x.grantsOf(p.Account) {
@@ -180,12 +176,10 @@ func (x *Index) Readers() Readers {
 }
 
 func (x *Index) grantsOf(account types.NamespacedName) []grant {
-	return slices.Concat(
-		x.grants[userOf(account)],
+	return slices.Concat(x.grants[userOf(account)],
 		x.grants[subject{rbacv1.GroupKind, "system:serviceaccounts:" + account.Namespace}],
 		x.grants[subject{rbacv1.GroupKind, "system:serviceaccounts"}],
-		x.grants[subject{rbacv1.GroupKind, "system:authenticated"}],
-	)
+		x.grants[subject{rbacv1.GroupKind, "system:authenticated"}])
 }
 
 func (r Readers) add(p Program, scope string) {

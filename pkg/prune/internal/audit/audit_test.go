@@ -33,19 +33,11 @@ func zip(t *testing.T, text string) string {
 }
 
 func TestWhatCountsAsARead(t *testing.T) {
-	get, write, asked := line(
-		"ResponseComplete",
-		"get",
-		"",
-	), line(
+	get, write, asked := line("ResponseComplete", "get", ""), line(
 		"ResponseComplete",
 		"update",
 		"",
-	), line(
-		"RequestReceived",
-		"watch",
-		"",
-	)
+	), line("RequestReceived", "watch", "")
 	zipped := zip(t, write+get)
 	for name, test := range map[string]struct{ log, want string }{
 		"a get":               {get, "read"},
@@ -96,11 +88,8 @@ func TestAListByLabelIsASearch(t *testing.T) {
 	} {
 		event := line("ResponseComplete", "list", `,"requestURI":"/api/v1/secrets?`+c.query+`"`)
 		log := NewLog()
-		err := log.Add(
-			t.Context(),
-			"log",
-			strings.NewReader(strings.Replace(event, `"a","name":"db"`, `"`+c.namespace+`"`, 1)),
-		)
+		err := log.Add(t.Context(), "log",
+			strings.NewReader(strings.Replace(event, `"a","name":"db"`, `"`+c.namespace+`"`, 1)))
 		if _, found := log.SearchFor(secret); err != nil || found != c.want {
 			t.Errorf("%+v: got %t and %v", c, found, err)
 		}

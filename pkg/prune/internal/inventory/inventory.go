@@ -84,11 +84,8 @@ func (set *Set) Named(name string) []*Secret { return set.byName[name] }
 // WithPrefix returns the Secrets of a namespace whose names start with prefix.
 func (set *Set) WithPrefix(namespace, prefix string) []*Secret {
 	secrets := set.byNamespace[namespace]
-	start, _ := slices.BinarySearchFunc(
-		secrets,
-		prefix,
-		func(s *Secret, prefix string) int { return cmp.Compare(s.Name, prefix) },
-	)
+	start, _ := slices.BinarySearchFunc(secrets, prefix,
+		func(s *Secret, prefix string) int { return cmp.Compare(s.Name, prefix) })
 	end := start
 	for end < len(secrets) && strings.HasPrefix(secrets[end].Name, prefix) {
 		end++
@@ -99,11 +96,8 @@ func (set *Set) WithPrefix(namespace, prefix string) []*Secret {
 // Get returns the Secret, or nil.
 func (set *Set) Get(namespace, name string) *Secret {
 	named := set.byName[name]
-	i, found := slices.BinarySearchFunc(
-		named,
-		namespace,
-		func(s *Secret, namespace string) int { return cmp.Compare(s.Namespace, namespace) },
-	)
+	i, found := slices.BinarySearchFunc(named, namespace,
+		func(s *Secret, namespace string) int { return cmp.Compare(s.Namespace, namespace) })
 	if !found {
 		return nil
 	}

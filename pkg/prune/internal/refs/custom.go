@@ -148,10 +148,7 @@ func (v *visitor) machines(object *unstructured.Unstructured) {
 		name := text(object, path...)
 		v.local(path, name)
 		// The operator deletes old user-data while Machines still name it, and leaves the token.
-		if generation, ok := strings.CutPrefix(
-			name,
-			hypershift.UserDataPrefix,
-		); ok &&
+		if generation, ok := strings.CutPrefix(name, hypershift.UserDataPrefix); ok &&
 			v.secrets.Get(v.object.Namespace, name) == nil {
 			v.local(path, hypershift.TokenPrefix+generation)
 		}

@@ -27,10 +27,8 @@ func (v *visitor) distant() []mention {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(v.mentions), func(m mention) bool {
-		return !slices.ContainsFunc(
-			v.secrets.Named(m.name),
-			func(s *inventory.Secret) bool { return !slices.Contains(v.namespaces, s.Namespace) },
-		)
+		return !slices.ContainsFunc(v.secrets.Named(m.name),
+			func(s *inventory.Secret) bool { return !slices.Contains(v.namespaces, s.Namespace) })
 	})
 }
 
@@ -100,10 +98,8 @@ func (v *visitor) keepSettings() {
 		if !called && (!isConfig || m.evidence != inventory.WholeValue) {
 			continue
 		}
-		foundNearby := slices.ContainsFunc(
-			v.namespaces,
-			func(namespace string) bool { return v.secrets.Get(namespace, m.name) != nil },
-		)
+		foundNearby := slices.ContainsFunc(v.namespaces,
+			func(namespace string) bool { return v.secrets.Get(namespace, m.name) != nil })
 		s := setting{m, v.object, isConfig && called && (m.forPulling || !foundNearby)}
 		name := types.NamespacedName{Namespace: v.object.Namespace, Name: m.name}
 		if !v.settings[name].everywhere {

@@ -29,10 +29,8 @@ func (v *visitor) namePattern(at field, pattern string) {
 		return
 	}
 	if compiled, err := regexp.Compile(pattern); err == nil {
-		v.selectors = append(
-			v.selectors,
-			foundSelector{at.String(), func(s *inventory.Secret) bool { return compiled.MatchString(s.Name) }},
-		)
+		v.selectors = append(v.selectors,
+			foundSelector{at.String(), func(s *inventory.Secret) bool { return compiled.MatchString(s.Name) }})
 	}
 }
 
@@ -75,10 +73,8 @@ func labelSelector(content map[string]any) (labels.Selector, error) {
 	for key, value := range written.MatchLabels {
 		if strings.ContainsAny(value, "*?{") {
 			delete(written.MatchLabels, key)
-			written.MatchExpressions = append(
-				written.MatchExpressions,
-				metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpExists},
-			)
+			written.MatchExpressions = append(written.MatchExpressions,
+				metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpExists})
 		}
 	}
 	selector, err := metav1.LabelSelectorAsSelector(&written)

@@ -50,10 +50,8 @@ func (v *visitor) persistentVolume(spec *corev1.PersistentVolumeSpec) {
 	case spec.ScaleIO != nil:
 		optional("scaleIO", spec.ScaleIO.SecretRef)
 	case spec.StorageOS != nil && spec.StorageOS.SecretRef != nil:
-		optional(
-			"storageos",
-			&corev1.SecretReference{Name: spec.StorageOS.SecretRef.Name, Namespace: spec.StorageOS.SecretRef.Namespace},
-		)
+		optional("storageos",
+			&corev1.SecretReference{Name: spec.StorageOS.SecretRef.Name, Namespace: spec.StorageOS.SecretRef.Namespace})
 	}
 }
 
@@ -124,10 +122,8 @@ func (v *visitor) persistentVolumeClaim(pvc *corev1.PersistentVolumeClaim) {
 }
 
 func (v *visitor) volumeSnapshot(snapshot *unstructured.Unstructured) {
-	content := cmp.Or(
-		text(snapshot, "status", "boundVolumeSnapshotContentName"),
-		"snapcontent-"+string(snapshot.GetUID()),
-	)
+	content := cmp.Or(text(snapshot, "status", "boundVolumeSnapshotContentName"),
+		"snapcontent-"+string(snapshot.GetUID()))
 	v.claims = append(v.claims, claim{text(snapshot, "spec", "volumeSnapshotClassName"), map[string]string{
 		"volumesnapshot.name": snapshot.GetName(), "volumesnapshot.namespace": snapshot.GetNamespace(),
 		"volumesnapshotcontent.name": content,

@@ -141,10 +141,8 @@ func (f *Facts) Observe(resource schema.GroupResource, object metav1.Object) err
 		f.objects[key] = nil
 	case nodePools, hostedClusters, machineDeployments, machineSets:
 		r := new(poolObject)
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(
-			object.(*unstructured.Unstructured).Object,
-			r,
-		); err != nil {
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.(*unstructured.Unstructured).Object,
+			r); err != nil {
 			return fmt.Errorf("%s has an unexpected shape: %w", key.NamespacedName, err)
 		}
 		f.objects[key] = r

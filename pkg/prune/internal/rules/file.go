@@ -67,10 +67,8 @@ func (u *UserRules) addRule(node *yaml.Node) error {
 		"name": scalar(func(name string) error {
 			r.name = Name(name)
 			if name == "all" || name == "default" ||
-				slices.ContainsFunc(
-					slices.Concat(All, u.Rules),
-					func(other Rule) bool { return other.Name == r.name },
-				) {
+				slices.ContainsFunc(slices.Concat(All, u.Rules),
+					func(other Rule) bool { return other.Name == r.name }) {
 				return fmt.Errorf("the name %q is taken", name)
 			}
 			return nil
@@ -143,10 +141,8 @@ func (o *ownerSource) read(node *yaml.Node) error {
 		o.resource = strings.ToLower(text)
 		return nil
 	})
-	if err := readMapping(
-		node,
-		readers{"resource": resource, "nameLabel": key(&o.label), "nameAnnotation": key(&o.annotation)},
-	); err != nil {
+	if err := readMapping(node,
+		readers{"resource": resource, "nameLabel": key(&o.label), "nameAnnotation": key(&o.annotation)}); err != nil {
 		return err
 	}
 	if o.resource == "" || (o.label == "") == (o.annotation == "") {
@@ -159,10 +155,8 @@ func globs(into *[]string) reader {
 	return list(scalar(func(pattern string) error {
 		*into = append(*into, pattern)
 		if !IsGlob(pattern) {
-			return fmt.Errorf(
-				"%q can match no name: write it in lower case, with *, ? and [a-z] as in a shell",
-				pattern,
-			)
+			return fmt.Errorf("%q can match no name: write it in lower case, with *, ? and [a-z] as in a shell",
+				pattern)
 		}
 		return nil
 	}))

@@ -59,12 +59,8 @@ func judgeHelm(s *inventory.Secret, f *Facts) Finding {
 	case strings.HasPrefix(newestStatus, "pending-"): // It may end in a rollback.
 		return Needed.because("Helm release %s is %s", release, newestStatus)
 	}
-	return Delete.because(
-		"Helm release %s is at revision %d, and keeps a history of %d",
-		release,
-		newest,
-		f.HelmHistory,
-	)
+	return Delete.because("Helm release %s is at revision %d, and keeps a history of %d", release, newest,
+		f.HelmHistory)
 }
 
 // judgeHelmResource is for a Secret that a chart made. Helm never removes a hook's when it uninstalls.

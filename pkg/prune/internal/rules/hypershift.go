@@ -120,10 +120,7 @@ func (p pool) signOfRollout(nodePool *poolObject, current string, f *Facts) stri
 		}
 	}
 	// The operator's first step towards a new config, before it records anything.
-	if token := f.Secrets.Get(
-		p.controlPlane,
-		hypershift.TokenPrefix+p.Name+"-"+current,
-	); token != nil &&
+	if token := f.Secrets.Get(p.controlPlane, hypershift.TokenPrefix+p.Name+"-"+current); token != nil &&
 		token.Annotations[hypershift.ExpiryKey] != "" {
 		return "its current token has an expiry"
 	}

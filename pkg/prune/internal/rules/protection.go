@@ -104,10 +104,8 @@ var conventions = []convention{
 	{"Velero's repository password", named("velero-repo-credentials", "velero-restic-credentials"), nil},
 	{
 		"Argo CD reads it",
-		either(
-			keyed("argocd.argoproj.io/secret-type"),
-			named("argocd-secret", "argocd-notifications-secret", "argocd-*server-tls"),
-		),
+		either(keyed("argocd.argoproj.io/secret-type"),
+			named("argocd-secret", "argocd-notifications-secret", "argocd-*server-tls")),
 		nil,
 	},
 	{"Istio reads it", either(keyed("istio/multiCluster"), named("cacerts", "istio-ca-secret")), nil},
@@ -185,25 +183,14 @@ func forbidsPruning(s *inventory.Secret) bool {
 }
 
 func inSystemNamespace(s *inventory.Secret) bool {
-	return matchesAny(
-		s.Namespace,
-		"kube-*",
-		"openshift",
-		"openshift-*",
-		"kubernetes-dashboard",
-		"gmp-system",
-		"gmp-public",
-		"cattle-*",
-	)
+	return matchesAny(s.Namespace, "kube-*", "openshift", "openshift-*", "kubernetes-dashboard", "gmp-system",
+		"gmp-public", "cattle-*")
 }
 
 func matchesAny(name string, patterns ...string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		// Every Secret meets every convention, and a glob that starts with a star is slow to fail.
-		if literal := strings.Trim(
-			pattern,
-			"*",
-		); !strings.Contains(name, literal) &&
+		if literal := strings.Trim(pattern, "*"); !strings.Contains(name, literal) &&
 			!strings.ContainsAny(literal, "*?[") {
 			return false
 		}
@@ -253,11 +240,8 @@ const writerMemory = 400 * 24 * time.Hour
 // weaker than any rule's evidence, and only stops the sweep of unreferenced Secrets.
 func SignOfUse(s *inventory.Secret, f *Facts) string {
 	if reader, found := f.Readers.Local[s.Namespace]; found {
-		return fmt.Sprintf(
-			"ServiceAccount %s may read every Secret in this namespace, and %s runs as it",
-			reader.Account,
-			reader.Workload,
-		)
+		return fmt.Sprintf("ServiceAccount %s may read every Secret in this namespace, and %s runs as it",
+			reader.Account, reader.Workload)
 	}
 	for _, w := range s.Writes {
 		// Applying the same values again leaves the time as it was.
@@ -272,11 +256,8 @@ func SignOfUse(s *inventory.Secret, f *Facts) string {
 	// An operator that finds Secrets by label has the selector in its code, and the label in its own domain.
 	for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
 		if prefix, _, qualified := strings.Cut(key, "/"); qualified && f.operatorDomains[domainOf(prefix)] {
-			return fmt.Sprintf(
-				"an operator may find it by its label %s, as the cluster has APIs from %s",
-				key,
-				domainOf(prefix),
-			)
+			return fmt.Sprintf("an operator may find it by its label %s, as the cluster has APIs from %s", key,
+				domainOf(prefix))
 		}
 	}
 	// Operators fill in default names that no object shows.
@@ -284,11 +265,8 @@ func SignOfUse(s *inventory.Secret, f *Facts) string {
 		return "it is named after " + s.NamedAfter.String()
 	}
 	if reader, found := f.Readers.Namesake(s.Name); found {
-		return fmt.Sprintf(
-			"it is named after %s, whose ServiceAccount %s may read all Secrets",
-			reader.Workload,
-			reader.Account.Name,
-		)
+		return fmt.Sprintf("it is named after %s, whose ServiceAccount %s may read all Secrets", reader.Workload,
+			reader.Account.Name)
 	}
 	return ""
 }

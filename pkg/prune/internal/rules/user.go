@@ -123,9 +123,7 @@ func (o ownerSource) judge(s *inventory.Secret, f *Facts) Finding {
 	resource, served := f.OwnerResources[o.resource]
 	if !served {
 		return Undecidable.because(
-			"%s is not exactly one resource that this cluster can list; write it as RESOURCE.GROUP",
-			o.resource,
-		)
+			"%s is not exactly one resource that this cluster can list; write it as RESOURCE.GROUP", o.resource)
 	}
 	owner := inventory.Object{Kind: resource.Kind, Name: written}
 	if resource.Namespaced {

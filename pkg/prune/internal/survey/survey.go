@@ -113,14 +113,8 @@ func (s Survey) Run(ctx context.Context) (*rules.Facts, *refs.Finder, error) {
 		r.read(ctx, resource)
 		return nil
 	}
-	if err := Each(
-		ctx,
-		concurrentLists,
-		s.Progress,
-		"Looking for references, by resource",
-		resources,
-		read,
-	); err != nil {
+	if err := Each(ctx, concurrentLists, s.Progress, "Looking for references, by resource", resources,
+		read); err != nil {
 		return nil, nil, err
 	}
 	r.facts.Readers = r.access.Readers()
@@ -208,13 +202,8 @@ func (s Survey) list(ctx context.Context, resource kube.Resource, each func(meta
 	case refs.Typed:
 		return kube.EachBuiltIn(ctx, s.Clients, served, scope, each)
 	default:
-		return kube.EachMetadata(
-			ctx,
-			s.Clients,
-			served,
-			scope,
-			func(o *metav1.PartialObjectMetadata) error { return each(o) },
-		)
+		return kube.EachMetadata(ctx, s.Clients, served, scope,
+			func(o *metav1.PartialObjectMetadata) error { return each(o) })
 	}
 }
 
