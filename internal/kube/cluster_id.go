@@ -12,7 +12,8 @@ import (
 // or "" if it cannot be read. It is made of the API servers' identities, which every start renews,
 // because a cluster restored from another's snapshot has the same UIDs.
 func (c *Clients) ClusterID(ctx context.Context) string {
-	leases, err := c.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "apiserver.kubernetes.io/identity=kube-apiserver"})
+	leases, err := c.Coordination.Leases(metav1.NamespaceSystem).List(ctx,
+		metav1.ListOptions{LabelSelector: "apiserver.kubernetes.io/identity=kube-apiserver"})
 	if err != nil {
 		return ""
 	}

@@ -64,9 +64,9 @@ type issuing struct {
 	namespace, release string
 }
 
-func (c issuing) kubectl(stdin string, args ...string) string {
+func (c issuing) kubectl(stdin string, args ...string) {
 	c.Helper()
-	return harness.Kubectl(c, c.plane, stdin, append([]string{"-n", c.namespace}, args...)...).Stdout
+	harness.Kubectl(c, c.plane, stdin, append([]string{"-n", c.namespace}, args...)...)
 }
 
 func (c issuing) apply(manifest string) { c.Helper(); c.kubectl(manifest, "apply", "-f", "-") }

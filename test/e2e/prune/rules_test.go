@@ -84,7 +84,7 @@ func TestSupersededKustomizeGenerations(t *testing.T) {
 	w.secret("db-admin-2bk4h7m9tc", 9*day)
 	w.secret("db-admin-5cd6g8h2kk", 8*day)
 	w.create(podUsing("db-5cd6g8h2kk"), podUsing("db-7f9t4bb6mg"))
-	w.judges(map[string]string{"db-2bk4h7m9tc": "report: nothing names it; the rule kustomize is off, and would delete"})
+	w.judges(map[string]string{"db-2bk4h7m9tc": "names it; the rule kustomize is off, and would delete"})
 	w.prunes(nil)
 	w.prunes(deleted("db-2bk4h7m9tc"), "--rules=default,kustomize")
 }

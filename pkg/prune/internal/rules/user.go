@@ -25,7 +25,8 @@ type Match struct {
 
 // Fits reports whether the Secret is chosen.
 func (m Match) Fits(s *inventory.Secret) bool {
-	return (m.names == nil || matchesAny(s.Name, m.names...)) && (m.namespaces == nil || matchesAny(s.Namespace, m.namespaces...)) &&
+	return (m.names == nil || matchesAny(s.Name, m.names...)) &&
+		(m.namespaces == nil || matchesAny(s.Namespace, m.namespaces...)) &&
 		(m.types == nil || slices.Contains(m.types, s.Type)) &&
 		(m.selector == nil || m.selector.Matches(labels.Set(s.Labels)))
 }
