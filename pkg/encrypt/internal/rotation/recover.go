@@ -278,8 +278,10 @@ func (s situation) loadRecovered(plan RecoveryPlan) Action {
 	case s.apiAway() != nil, back && !s.standing.someDiffers() && s.Run.Reload == nil && !lagging:
 		return nil
 	case s.Run.Reload == nil && back && s.takesRestart():
-		next := s.reload(target)
-		if !lagging {
+		var next Action
+		if lagging {
+			next = s.reload(target)
+		} else {
 			_, next = s.permit(request{acts: restarting, to: s.at.Version})
 		}
 		// A server that may not be restarted can still load the file by itself.
