@@ -1,7 +1,6 @@
 package files
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,21 +9,35 @@ import (
 // Changed returns the last time at which path may have come to hold other bytes. The
 // modification time alone is not that: cp -p, rsync, tar and mv keep an older one, and a
 // link can be pointed at an older file.
-func Changed(path string) (time.Time, error) {
+func Changed(path string) (latest time.Time, _ error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return time.Time{}, err
+		return latest, err
 	}
-	latest, err := inodeChanged(target)
-	for ; err == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
-		var info fs.FileInfo
-		if info, err = os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			var linked time.Time
-			linked, err = inodeChanged(path)
-			latest = later(latest, linked)
+	for _, inode := range append(linksTo(path), target) {
+		changed, err := inodeChanged(inode)
+		if err != nil {
+			return latest, err
 		}
+		latest = later(latest, changed)
 	}
-	return latest, err
+	return latest, nil
+}
+
+// linksTo returns the links on the way to a file that exists, also those that other links lead through.
+func linksTo(path string) (links []string) {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		next, err := os.Readlink(path)
+		if err != nil {
+			continue
+		}
+		if !filepath.IsAbs(next) {
+			dir, _ := filepath.EvalSymlinks(filepath.Dir(path)) // The link was just read through it.
+			next = filepath.Join(dir, next)
+		}
+		links = append(append(links, path), linksTo(next)...)
+	}
+	return links
 }
 
 func later(a, b time.Time) time.Time {

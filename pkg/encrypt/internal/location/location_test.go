@@ -108,7 +108,7 @@ func (localShell) run(ctx context.Context, _ []nodepod.Mount, stdin []byte, scri
 func TestACopyIsAsNewAsTheLastChangeOfItsBytes(t *testing.T) {
 	changes := []string{
 		"cp -p old/enc.yaml live/enc.yaml", "mv old/enc.yaml live/enc.yaml",
-		"ln -sf ../old/enc.yaml live/enc.yaml", "rm -r live; ln -s old live", "",
+		"ln -sf ../old/enc.yaml live/enc.yaml", "rm -r live; ln -s old live", "ln -sfn old current", "",
 	}
 	run := func(dir, script string) {
 		if _, err := (localShell{}).run(t.Context(), nil, nil, `set -e; cd "$1"; `+script, dir); err != nil {
@@ -118,7 +118,8 @@ func TestACopyIsAsNewAsTheLastChangeOfItsBytes(t *testing.T) {
 	var dirs []string
 	for i := range changes {
 		dirs = append(dirs, t.TempDir())
-		run(dirs[i], "mkdir old live; echo a >live/enc.yaml; echo b >old/enc.yaml; touch -t 200101010000 */enc.yaml")
+		run(dirs[i], "mkdir old new live; echo a >new/enc.yaml; echo b >old/enc.yaml; touch -t 200101010000 */enc.yaml; "+
+			"ln -s new current; ln -s ../current/enc.yaml live/enc.yaml")
 	}
 	// The scripts tell whole seconds, and the file system's clock lags by a tick.
 	started := time.Now().Truncate(time.Second).Add(time.Second)

@@ -12,12 +12,19 @@ fi
 target=$(readlink -f -- "$1")
 exec 3<"$target"
 # cp -p and mv keep an older mtime, and a link can be pointed at an older file.
-times=$(stat -c '%Y %Z' "$target")
-path=$1
-while [ "$path" != "$(dirname -- "$path")" ]; do
-	[ ! -L "$path" ] || times="$times $(stat -c %Z "$path")"
-	path=$(dirname -- "$path")
-done
+link_times() (
+	path=$1
+	while [ "$path" != "$(dirname -- "$path")" ]; do
+		if [ -L "$path" ]; then
+			stat -c %Z "$path"
+			next=$(readlink -- "$path")
+			case $next in /*) ;; *) next=$(readlink -f -- "$(dirname -- "$path")")/$next ;; esac
+			link_times "$next"
+		fi
+		path=$(dirname -- "$path")
+	done
+)
+times="$(stat -c '%Y %Z' "$target") $(link_times "$1")"
 changed=0
 for time in $times; do [ "$time" -le "$changed" ] || changed=$time; done
 printf '\nkubectl-secrets-copy %s\n%s\n' "$changed" "$target"
