@@ -267,9 +267,14 @@ func (status *Status) describeStored(seen statusFacts, layout config.Layout, cou
 		status.Problems = append(status.Problems, fmt.Sprintf("etcd holds %s, which is not the write key", rotation.Group{
 			Resource: g.Resource, Key: g.Key, Count: g.Count,
 		}))
-		if isOn {
-			status.Next = cmp.Or(status.Next, CommandReencrypt)
-		}
+	}
+	switch {
+	case stale == nil, !isOn, status.Next != "":
+	case layout != nil:
+		status.Next = CommandReencrypt
+	default:
+		// This takes no config, and so works wherever that is kept.
+		status.Advice = slices.Insert(status.Advice, 0, problem.Advise("to move them to the write key", problem.Plugin("reencrypt")))
 	}
 }
 
@@ -280,7 +285,8 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 	}
 	if read := seen.Run.ReadBack; read != nil && len(read.Failures) > 0 {
 		first := read.Failures[0]
-		lose("%d of the stored objects cannot be read, such as %s: %s", len(read.Failures), first.Path(), first.Reason.Text)
+		lose("at least %d of the stored objects cannot be read, such as %s: %s",
+			len(read.Failures), first.Path(), first.Reason.Text)
 	}
 	if reading := cmp.Or(seen.Run.EtcdCount, seen.Run.ReadBack); reading != nil && at.Layout != nil {
 		for _, g := range reading.Lacking(at.Layout) {

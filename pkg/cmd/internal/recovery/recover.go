@@ -108,7 +108,7 @@ func printRecovery(env *cli.Env, r *encrypt.Recovery) {
 	for _, changed := range r.Changed {
 		env.Linef("Added the keys to %s.", changed)
 	}
-	cli.PrintSome(env.Console, "These objects cannot be read:", r.Unreadable)
+	cli.PrintSome(env.Console, "These objects cannot be read with this config:", r.Unreadable)
 	switch {
 	case r.Error != "":
 		return

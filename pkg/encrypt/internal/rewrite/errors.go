@@ -77,7 +77,8 @@ func (f readFault) fix() problem.Advice {
 		return problem.Advise("either it is stored as plaintext and the config lacks the provider identity, "+
 			"or the config lacks its key; add identity last, or restore that key from a backup", help)
 	case noKey:
-		return problem.Advise("it is stored under a key that the servers do not have; restore that key from a backup", help)
+		return problem.Advise("it is stored under a key that the servers do not have, or do not use for its resource; "+
+			"restore that key from a backup", help)
 	case undecodable:
 		return problem.Advise("a newer API server wrote it, or its key was replaced by another of the same name, or it is damaged", help)
 	}

@@ -250,11 +250,15 @@ func (s situation) rewriteAgain(why string) Action {
 		return s.unproven(why + ", and a second rewrite changed nothing. " +
 			"The counter also rises for other encrypted resources: name them all with --resources")
 	case inVain:
-		return refuse(Unsteady, problem.Refusef("%s, and a second rewrite changed nothing; no key was retired", why).
-			Hintf("another client, such as a backup tool, may still be paging through a list from before the rewrite: "+
-				"run the same command again once it has finished, or in ten minutes").
-			Hintf("or an API server does not write as this config says: check that this is their file").
-			Hintf("or etcd was restored under running API servers, whose caches hide objects until you restart them"))
+		refusal := problem.Refusef("%s, and a second rewrite changed nothing; no key was retired", why)
+		// Other clients' reads raise the counters, but put nothing into etcd.
+		if s.Run.EtcdCount == nil {
+			refusal = refusal.Hintf("another client, such as a backup tool, may still be paging through a list from before " +
+				"the rewrite: run the same command again once it has finished, or in ten minutes")
+		}
+		return refuse(Unsteady, refusal.
+			Hintf("if etcd was restored under running API servers, their caches hide objects: restart them one at a time").
+			Hintf("or an API server does not write as this config says: check that this is their file"))
 	case s.Run.Rewrites >= maxRewrites:
 		why = cmp.Or(why, "the write key keeps changing")
 		return refuse(Unsteady, problem.Refusef("after %d rewrites, %s; no key was retired", s.Run.Rewrites, why).

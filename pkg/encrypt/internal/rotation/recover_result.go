@@ -58,7 +58,8 @@ func (s situation) refuseLoss(found diagnosis, v Version, lacks recovery.Plan) A
 }
 
 func (s situation) onlyOnAServer(found diagnosis, lacks recovery.Plan) Action {
-	held := lacks.Held[0]
+	// A key whose generated name some file has is the least likely to be the one that is missing.
+	held := lacks.Held[max(0, slices.IndexFunc(lacks.Held, func(h recovery.Held) bool { return !h.Named }))]
 	cause := "API server %s reads %s with a key named %s, and no file that was searched is known to have that very key"
 	if len(lacks.Lost) > 0 {
 		cause = "API server %s reads %s with the key %s, which no file that was searched has"
@@ -126,7 +127,7 @@ func (s situation) withSearchAdvice(refusal *problem.Error, found diagnosis) err
 		refusal = refusal.Hintf("if the rotations had a --backup-dir, pass it")
 	}
 	refusal = refusal.Hintf("pass --from for any other file or folder that may have the key, " +
-		"such as a folder with backups of another copy or of a vault")
+		"such as a server's own file, or the backups of another copy or of a vault")
 	if _, next := s.permit(request{acts: advisingDeletion}); next == nil {
 		return refusal.With(GiveUpTheObjects)
 	}

@@ -82,7 +82,7 @@ func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
 	remedy := checkFile + ", in this cluster. If someone changed the file, " +
 		"restart nothing until you are sure that it has every key that it had, with the same bytes"
 	if v.Evidence == ByTime {
-		remedy += "; if it was only copied or touched, pass --assume-loaded"
+		remedy += ", which status shows with --etcd-endpoints; if it was only copied or touched, pass --assume-loaded"
 	}
 	return problem.Advice{Text: remedy}
 }
@@ -115,18 +115,19 @@ func (s situation) hashDifference(server apiservers.Server) string {
 	case server.Hash == "":
 		return "it runs without an encryption config"
 	case server.Hash == s.Journal.From && s.Journal.To == s.at.Hash:
-		return "it still has the previous config" + reloadTrouble(server)
+		return "it still has the previous config" + s.reloadTrouble(server)
 	case server.ReloadFailed.After(server.Loaded()):
-		return "it has the config " + server.Hash.Short() + reloadTrouble(server)
+		return "it has the config " + server.Hash.Short() + s.reloadTrouble(server)
 	}
 	return fmt.Sprintf("it loaded the config %s, not this one (%s)", server.Hash.Short(), cmp.Or(s.at.Hash.Short(), "which does not exist"))
 }
 
-func reloadTrouble(server apiservers.Server) string {
+// reloadTrouble speaks of a restart only for a config that we wrote, since another may lack a key.
+func (s situation) reloadTrouble(server apiservers.Server) string {
 	switch {
 	case server.ReloadFailed.After(server.Loaded()):
 		return "; it rejects the file that it finds, as its log will say"
-	case !server.AutomaticReload:
+	case !server.AutomaticReload && s.ours():
 		return "; automatic reload is off, so it needs a restart"
 	}
 	return ""

@@ -59,15 +59,16 @@ func (s situation) serversHoldNothingUnknown() (string, Action) {
 	server := unknown[0]
 	refusal := problem.Refusef("API server %s may hold a key that no file has: %s", server.Name, s.whyUnknown(server)).
 		Hintf("do not restart it until you know that its file has every key that it uses")
+	cause := ForeignConfig
+	if server.Hash == "" && s.usedButLacking(server) == nil {
+		cause, refusal = Unproven, refusal.Hintf("%s", giveOwnCopy)
+	}
 	if s.goal.Command == Recover {
-		refusal = refusal.Hintf("to check that against the stored objects, %s", passEtcd)
+		refusal = refusal.Hintf("to check the config against the stored objects, %s", passEtcd)
 	} else {
-		refusal = refusal.Then("to check that, and to put back what the config lacks", Recover.run())
+		refusal = refusal.Then("to check the config, and to put back what it lacks", Recover.run())
 	}
-	if server.Hash != "" || s.usedButLacking(server) != nil {
-		return "", refuse(ForeignConfig, refusal)
-	}
-	return "", refuse(Unproven, refusal.Hintf("%s", giveOwnCopy))
+	return "", refuse(cause, refusal)
 }
 
 const (
@@ -77,6 +78,7 @@ const (
 )
 
 func (s situation) whyUnknown(server apiservers.Server) string {
+	unread := filter(s.Copies, func(c Copy) bool { return c.Readers == nil && !c.Vault })
 	switch _, shown := s.copyReadBy(server); {
 	case server.Hash != "":
 		return s.hashDifference(server)
@@ -85,6 +87,8 @@ func (s situation) whyUnknown(server apiservers.Server) string {
 	case len(s.Copies) < len(s.Servers.Servers):
 		return fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers",
 			len(s.Copies), len(s.Servers.Servers))
+	case unread != nil && len(unread) < len(s.Copies):
+		return "it was not seen to be started with any of these copies, and no API server was seen to read " + unread[0].ID
 	}
 	return "before 1.34 a server does not say what it loaded, and it was not seen to be started with any of these copies"
 }
@@ -146,7 +150,7 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 	case r == nil, r.Restores != s.Restores, fresh && s.changeDuring(*r) != "":
 		return s.readAgain(s.readBackFor(v.Layout), "the API servers keep changing")
 	case r.unreadable() > 0:
-		return refuse(Unreadable, problem.Refusef("%d of the stored objects cannot be read, "+
+		return refuse(Unreadable, problem.Refusef("at least %d of the stored objects cannot be read, "+
 			"and an API server that is restarted now would never become ready", r.unreadable()).
 			Then("do not restart any API server; to put the key back", Recover.run()))
 	}
@@ -164,9 +168,10 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 	return refuse(Unreadable, refusal.Then("do not restart any API server; to put the key back", Recover.run()))
 }
 
-// checkEtcdAgrees holds the user's word on a server's config against the stored bytes, where they are at hand.
+// checkEtcdAgrees holds the config against the stored bytes, where they are at hand. Without a server's hash,
+// only a file's time or the user's word says that its keys are more than namesakes.
 func (s situation) checkEtcdAgrees(v Version) Action {
-	if !s.goal.HasEtcd || !s.goal.AssumeLoaded || v.File == nil {
+	if !s.goal.HasEtcd || s.allReportHashes() || v.File == nil {
 		return nil
 	}
 	examined, next := s.examine("", v.File)

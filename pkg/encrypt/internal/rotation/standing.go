@@ -141,7 +141,7 @@ func (s situation) verdictOn(server apiservers.Server, probed *apiservers.Probed
 	case s.previousWillDo():
 	case !s.loadedInTime(server):
 		verdict.State, verdict.Evidence = Differs, ByTime
-		verdict.Detail = "it has not started or reloaded since the config was written" + reloadTrouble(server)
+		verdict.Detail = "it has not started or reloaded since the config was written" + s.reloadTrouble(server)
 	case s.needsOwnCopy() && s.lacksOwnCopy(server):
 		verdict.State, verdict.Detail = Unknown, s.whyUnknown(server)
 	case s.needsOwnCopy() && !s.ours() && s.Copies[0].Written.IsZero():
