@@ -42,7 +42,11 @@ func (p *Plane) StoreSecret(ctx context.Context, key string, secret *corev1.Secr
 	if err != nil {
 		return err
 	}
-	path := secretsPath + secret.Namespace + "/" + secret.Name
+	return p.Store(ctx, key, secretsPath+secret.Namespace+"/"+secret.Name, data)
+}
+
+// Store is StoreSecret for an encoded object of any resource.
+func (p *Plane) Store(ctx context.Context, key, path string, data []byte) error {
 	if key != Plaintext {
 		transformer, err := secretsTransformer(EncryptionConfig(key))
 		if err != nil {
@@ -52,7 +56,7 @@ func (p *Plane) StoreSecret(ctx context.Context, key string, secret *corev1.Secr
 			return err
 		}
 	}
-	_, err = p.Etcd.Put(ctx, path, string(data))
+	_, err := p.Etcd.Put(ctx, path, string(data))
 	return err
 }
 

@@ -48,7 +48,8 @@ func (p *Plane) startEtcd(ctx context.Context) error {
 	return p.runEtcd(ctx)
 }
 
-func (p *Plane) etcdSocket() string { return "unix://" + p.path("etcd.sock") }
+// EtcdSocket reaches the etcd of a Quick plane without a certificate.
+func (p *Plane) EtcdSocket() string { return "unix://" + p.path("etcd.sock") }
 
 // etcdMemberFlags are taken by both etcd and etcdutl.
 func (p *Plane) etcdMemberFlags() []string {
@@ -62,7 +63,7 @@ func (p *Plane) runEtcd(ctx context.Context) error {
 	}
 	listen := p.EtcdURL
 	if p.options.Quick {
-		listen += "," + p.etcdSocket()
+		listen += "," + p.EtcdSocket()
 	}
 	command := p.serverCommand(ctx, slices.Concat([]string{
 		program, "--listen-client-urls=" + listen, "--advertise-client-urls=" + p.EtcdURL,

@@ -37,6 +37,8 @@ type Options struct {
 	// Quick halves the work of a start, for tests. etcd does not wait for the disk, the API servers reach it
 	// through a socket and not by over a hundred TLS handshakes, and both collect garbage less often.
 	Quick bool
+	// Stopped starts only etcd, so that a test can fill it before the first Restart.
+	Stopped bool
 }
 
 // Plane is a running control plane. Its clients are cluster-admin, on the first server.

@@ -70,6 +70,9 @@ func (p *Plane) startServers(ctx context.Context) error {
 		}
 		p.Servers = append(p.Servers, s)
 	}
+	if p.options.Stopped {
+		return nil
+	}
 	// The first creates what they share; the others would race it.
 	if err := p.Servers[0].Restart(ctx); err != nil {
 		return err
@@ -161,7 +164,7 @@ func (s *Server) commandLine() []string {
 		"--service-cluster-ip-range=10.0.0.0/16", "--allow-privileged",
 	)
 	if p.options.Quick {
-		argv = append(argv, "--etcd-servers="+p.etcdSocket())
+		argv = append(argv, "--etcd-servers="+p.EtcdSocket())
 	} else {
 		argv = append(argv, "--etcd-servers="+p.EtcdURL, "--etcd-cafile="+p.Credentials.CA,
 			"--etcd-certfile="+p.Credentials.Cert, "--etcd-keyfile="+p.Credentials.Key)
