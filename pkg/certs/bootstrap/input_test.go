@@ -99,7 +99,7 @@ func TestTheDocsListEveryFindingID(t *testing.T) {
 		`define\("(.+)"\)`,
 	), ids(
 		"../../../docs/bootstrap-findings.md",
-		"(?m)^\\| `([a-z0-9-]+)` \\|",
+		"(?m)^- `([a-z0-9-]+)` ",
 	)
 	if len(defined) == 0 || !slices.Equal(defined, listed) {
 		t.Errorf("defined: %v\nlisted:  %v", defined, listed)

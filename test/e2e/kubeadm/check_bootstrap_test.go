@@ -14,8 +14,11 @@ import (
 
 func (c cluster) testCheckBootstrap(t *testing.T) {
 	node := c.Nodes[0]
+	c.applyRoles(t)
+	leastRights := c.as(t, "check-bootstrap-nodes", "node-access")
 	throughPods := func(args ...string) harness.Result {
-		return c.plugin(t, append([]string{"check-bootstrap", "--nodes", "--yes"}, args...)...)
+		args = append([]string{"check-bootstrap", "--nodes", "--yes"}, args...)
+		return harness.Capture(t, c.Enter(harness.Command(t, leastRights, args...)))
 	}
 	onTheNode := func() harness.Result {
 		return harness.Capture(

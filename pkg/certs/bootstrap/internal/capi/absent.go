@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -157,16 +158,19 @@ func (s slot) contents() string {
 	return "the API server's client pair as " + certKey + " and " + keyKey
 }
 
+// kubeadmNames are those under which a user has the files, where kubeadm's differ from the Secret's.
+var kubeadmNames = map[string]string{
+	"etcd.crt": "etcd-ca.crt", "etcd.key": "etcd-ca.key", "sa.crt": "sa.pub",
+	"proxy.crt": "front-proxy-ca.crt", "proxy.key": "front-proxy-ca.key",
+}
+
 // createCommand names local files, never the node's paths: run on a node of the management
 // cluster, those would pick up that cluster's own keys.
 func (c *clusterCheck) createCommand(s slot) problem.Command {
 	words := []string{"create", "secret", "generic", c.secretName(s.suffix).Name, "-n", c.Namespace}
-	stem := s.suffix
-	if stem == suffixEtcd {
-		stem = "etcd-ca"
-	}
 	for _, key := range s.role.keys() {
-		words = append(words, "--from-file="+key+"="+stem+path.Ext(key))
+		file := s.suffix + path.Ext(key)
+		words = append(words, "--from-file="+key+"="+cmp.Or(kubeadmNames[file], file))
 	}
 	return problem.Kubectl(words...).And(c.labelCommand(s))
 }

@@ -109,7 +109,7 @@ func (c *clusterCheck) check() {
 	if c.isBeingDeleted() {
 		if isSuccessor := c.object.isInput() && c.object.Get("metadata", "deletionTimestamp").IsEmpty(); !isSuccessor {
 			c.Infof(finding.ClusterDeleting, c.place(),
-				"it is being deleted, and its Secrets go first, so it was not checked")
+				"it is being deleted, so it needs no key material any more")
 			return
 		}
 		c.Infof(finding.ClusterDeleting, c.place(),

@@ -2,6 +2,7 @@ package kubeadm
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -49,7 +50,7 @@ type folder struct {
 // readFolder reads a folder of this machine. certificatesDir is what a config says it is on the node.
 func readFolder(dir, certificatesDir string) (*folder, error) {
 	if _, err := os.Stat(dir); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot open the PKI folder: %w", err)
 	}
 	absolute, err := filepath.Abs(dir)
 	if err != nil {
