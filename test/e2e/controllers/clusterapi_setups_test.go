@@ -131,6 +131,10 @@ func clusterSetups(plane *testplane.Plane) map[string]setup {
 		}
 	}
 	soundEncryption := encrypting("/in/a.yaml", "/etc/enc}]")
+	owned := func(owner string) *parts {
+		return &parts{files: fmt.Sprintf("{path: /etc/x, content: x, owner: %q}", owner)}
+	}
+	sshKeys := func(keys string) *parts { return &parts{more: "users: [{name: u, sshAuthorizedKeys: [" + keys + "]}]"} }
 	sudo := func(rule string) *parts { return &parts{more: fmt.Sprintf("users: [{name: u, sudo: %q}]", rule)} }
 
 	return map[string]setup{
@@ -202,7 +206,10 @@ func clusterSetups(plane *testplane.Plane) map[string]setup {
 			parts{files: inlineFile("/etc/x", strings.Repeat("a", 10241))},
 			fromSecret("", strings.Repeat("a", 10241)),
 		},
-		"a colon in sudo": {*sudo("ALL=(ALL) NOPASSWD: ALL"), sudo("'ALL=(ALL) NOPASSWD: ALL'")},
+		"a space in an owner":  {*owned("root: root"), owned("root:root")},
+		"two SSH keys in one":  {*sshKeys(`"ssh-rsa A\nssh-rsa B"`), sshKeys("ssh-rsa A, ssh-rsa B")},
+		"a key with a newline": {parts: *sshKeys(`"ssh-rsa A\n"`)},
+		"a colon in sudo":      {*sudo("ALL=(ALL) NOPASSWD: ALL"), sudo("'ALL=(ALL) NOPASSWD: ALL'")},
 
 		"encryption":              {parts: *soundEncryption},
 		"so, not mounted":         {*encrypting("/etc/enc/a.yaml", ""), soundEncryption},

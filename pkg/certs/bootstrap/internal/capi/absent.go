@@ -33,13 +33,9 @@ func (c *clusterCheck) checkAbsent(s slot, inFiles slotMaterial, etcdInFiles boo
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(inFiles)) {
-		c.Infof(
-			finding.FileNotConsulted,
-			inFiles[key].Place,
+		c.Infof(finding.FileNotConsulted, inFiles[key].Place,
 			"%s is in files, which Cluster API does not consult: it reads only Secret %s",
-			inFiles[key].Name,
-			name.Name,
-		).
+			inFiles[key].Name, name.Name).
 			Fixf("create the Secret, and afterwards remove the entry").
 			Run(problem.Again("--emit-secrets").Pipe(createFromInput))
 	}
@@ -98,13 +94,9 @@ func (c *clusterCheck) checkCertificateRequest(s slot, producer *object) {
 	}
 	if s.suffix == suffixCA && c.provider() == kubeadmProvider &&
 		!producer.Get("spec", "secretTemplate", "labels", clusterNameLabel).Exists() {
-		c.Warnf(
-			finding.SecretLabel,
-			producer.place(),
+		c.Warnf(finding.SecretLabel, producer.place(),
 			"it does not give %s the label %s, without which Cluster API waits for that Secret forever",
-			c.secretName(s.suffix).Name,
-			clusterNameLabel,
-		).
+			c.secretName(s.suffix).Name, clusterNameLabel).
 			Fixf("add to spec.secretTemplate.labels: %s: %s", clusterNameLabel, c.Name)
 	}
 	if producer.Text("spec", "privateKey", "algorithm") == "Ed25519" && slices.Contains(s.consumers, keycheck.Kubeadm) {

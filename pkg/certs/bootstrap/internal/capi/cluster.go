@@ -250,12 +250,9 @@ func (c *clusterCheck) reportUnknowns() {
 			"nothing says which Cluster this belongs to, and the Secrets are named after it").
 			Fixf("add the Cluster's manifest with -f, or pass --cluster-name")
 	case c.controlPlaneKind != "" && c.provider() == otherProvider:
-		c.Unverifiedf(
-			finding.ControlPlaneUnknown,
-			c.place(),
+		c.Unverifiedf(finding.ControlPlaneUnknown, c.place(),
 			"the Secrets that a %s needs are not known; only those common to all providers were checked",
-			c.controlPlaneKind,
-		)
+			c.controlPlaneKind)
 	case c.controlPlaneKind == "" && c.Name != unnamed && len(c.dangling) == 0:
 		c.Unverifiedf(finding.ControlPlaneUnknown, c.place(),
 			"no control plane was found, so only the Secrets that exist were checked").

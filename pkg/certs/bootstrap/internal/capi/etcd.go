@@ -23,12 +23,9 @@ func (c *clusterCheck) checkEtcdCAKey(key *keycheck.Item) {
 	switch {
 	case !c.Known(key):
 	case len(key.Data) == 0:
-		c.Errorf(
-			finding.EtcdCAKey,
-			key.Place,
+		c.Errorf(finding.EtcdCAKey, key.Place,
 			"%s is there but empty; Cluster API takes the entry for the CA's key, tries to sign with it and fails",
-			keyKey,
-		).Fixf(fix)
+			keyKey).Fixf(fix)
 	default:
 		c.Warnf(finding.EtcdCAKey, key.Place,
 			"external etcd needs no %s; Cluster API signs its own client certificate with it, and copies it into "+

@@ -77,9 +77,13 @@ func (c *clusterCheck) checkConfig(config *object, pkiPaths map[string]bool) {
 	}
 	for _, user := range config.config.Items("users") {
 		c.exclusive(config, user, "passwd", "user "+user.Text("name"))
-		password := c.lookUp(config, user.Get("passwdFrom", "secret"), "the password of user "+user.Text("name"))
-		c.checkPastedUser(config, user, password)
+		what := "the password of user " + user.Text("name")
+		password := c.lookUp(config, user.Get("passwdFrom", "secret"), what)
+		if password != nil && password.Unknown == "" {
+			c.checkUnquoted(config, user, what, asField, string(password.Data))
+		}
 	}
+	c.checkUnquotedFields(config)
 }
 
 func (c *clusterCheck) exclusive(config *object, entry manifest.Value, field, what string) {
@@ -185,23 +189,37 @@ func (c *clusterCheck) checkPasted(item *keycheck.Item, fix string) {
 		Fixf("%s", fix)
 }
 
-// checkPastedUser checks the fields that go into cloud-init's config without quotes.
-func (c *clusterCheck) checkPastedUser(config *object, user manifest.Value, password *keycheck.Item) {
-	if kinds[config.kind].provider != kubeadmProvider ||
-		cmp.Or(config.config.Text("format"), "cloud-config") != "cloud-config" {
-		return
+// A value is pasted after one of these. In a list, a colon in it is still YAML.
+const (
+	asField = "  - field: "
+	asItem  = "  - field:\n      - "
+)
+
+// checkUnquotedFields checks those that go into cloud-init's config as they are.
+func (c *clusterCheck) checkUnquotedFields(config *object) {
+	check := func(entries []manifest.Value, fields ...string) {
+		for _, entry := range entries {
+			for _, field := range fields {
+				c.checkUnquoted(config, entry.Get(field), "the field "+field, asField, entry.Text(field))
+				for _, item := range entry.Items(field) {
+					c.checkUnquoted(config, item, "an entry of "+field, asItem, item.Text())
+				}
+			}
+		}
 	}
-	for _, field := range []string{"name", "passwd", "gecos", "groups", "homeDir", "shell", "primaryGroup", "sudo"} {
-		text := user.Text(field)
-		if field == "passwd" && password != nil && password.Unknown == "" {
-			text = string(password.Data)
-		}
-		if whyUnknown(text) == "" && !isListOfTwo("  - field: "+text+"\n  - name: next\n") {
-			c.Errorf(finding.BootstrapData, config.at(user),
-				"%s of user %s makes the bootstrap data invalid YAML, so no machine boots: it is pasted in without "+
-					"quotes", field, user.Text("name")).
-				Fixf("keep it on one line, and put quotes into the value itself")
-		}
+	check(config.config.Items("users"),
+		"name", "passwd", "gecos", "groups", "homeDir", "shell", "primaryGroup", "sudo", "sshAuthorizedKeys")
+	check(config.config.Items("files"), "path", "owner")
+	check([]manifest.Value{config.config.Get("ntp")}, "servers")
+}
+
+func (c *clusterCheck) checkUnquoted(config *object, at manifest.Value, what, before, text string) {
+	isCloudInit := kinds[config.kind].provider == kubeadmProvider &&
+		cmp.Or(config.config.Text("format"), "cloud-config") == "cloud-config"
+	if text != "" && isCloudInit && whyUnknown(text) == "" && !isListOfTwo(before+text+"\n  - name: next\n") {
+		c.Errorf(finding.BootstrapData, config.at(at),
+			"%s makes the bootstrap data invalid YAML, so no machine boots: it is pasted in without quotes", what).
+			Fixf("keep it on one line, and put quotes into the value itself")
 	}
 }
 

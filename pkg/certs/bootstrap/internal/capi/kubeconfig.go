@@ -102,13 +102,9 @@ func (c *clusterCheck) checkRenewal(config *keycheck.Kubeconfig, found *secret) 
 		return c.Errorf(finding.KubeconfigNotRenewed, found.place,
 			"it is due for renewal and has no cluster entry named %q, %s", c.Name, halts)
 	}
-	return c.Warnf(
-		finding.KubeconfigNotRenewed,
-		found.place,
+	return c.Warnf(finding.KubeconfigNotRenewed, found.place,
 		"it has no cluster entry named %q, so KubeadmControlPlane will stop work when it is due for renewal, on %s",
-		c.Name,
-		due.Format(time.DateOnly),
-	)
+		c.Name, due.Format(time.DateOnly))
 }
 
 // fixForAnotherCA is for a running cluster, whose nodes still have the CA that its kubeconfig was made from.

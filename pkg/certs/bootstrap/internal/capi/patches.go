@@ -113,13 +113,9 @@ func (c *clusterCheck) reportPatches() (reach patchReach) {
 	for _, config := range c.configs {
 		for _, patch := range config.undetermined {
 			report := func(what string) {
-				c.Unverifiedf(
-					finding.PatchUndetermined,
-					c.class.at(patch.Value),
+				c.Unverifiedf(finding.PatchUndetermined, c.class.at(patch.Value),
 					"patch %q can change %s, and was not applied: only one that needs no variable or extension is",
-					patch.Text("name"),
-					what,
-				).
+					patch.Text("name"), what).
 					Fixf("check the live Cluster once it is applied: its control plane has the patches in it")
 			}
 			if config == c.controlPlane && patch.etcdDetails {

@@ -75,13 +75,9 @@ func (c *clusterCheck) checkSecret(s slot, found *secret) {
 
 func (c *clusterCheck) keyMissing(s slot, found *secret, key string) {
 	if s.role == signingCA && key == keyKey {
-		c.Errorf(
-			finding.SecretKeyMissing,
-			found.place,
+		c.Errorf(finding.SecretKeyMissing, found.place,
 			"it has no %s, only %q; Cluster API never completes a Secret, and no machine can join without the CA's key",
-			key,
-			found.keys(),
-		).
+			key, found.keys()).
 			Fixf("add the CA's key as %s; for a new cluster, you can delete the Secret to have a CA generated", key)
 		return
 	}
@@ -101,14 +97,9 @@ func (c *clusterCheck) checkManifest(found *secret) {
 			Fixf("move it to stringData, or encode it once with base64")
 	}
 	if found.secretType == corev1.SecretTypeTLS && (found.data[certKey] == nil || found.data[keyKey] == nil) {
-		c.Errorf(
-			finding.SecretInvalid,
-			found.place,
+		c.Errorf(finding.SecretInvalid, found.place,
 			"type %s needs both %s and %s, so the API server will refuse the Secret",
-			corev1.SecretTypeTLS,
-			certKey,
-			keyKey,
-		).
+			corev1.SecretTypeTLS, certKey, keyKey).
 			Fixf("use type Opaque for a certificate without its key")
 	}
 }
@@ -163,19 +154,13 @@ func (c *clusterCheck) checkLabel(s slot, found *secret) {
 			"it lacks the label %s, so Cluster API 1.5 and later never see it", clusterNameLabel)
 	case s.suffix == suffixCA && strings.HasPrefix(c.controlPlaneKind, kindKCP) &&
 		(config == nil || config.labels[clusterNameLabel] == ""):
-		f = c.Errorf(
-			finding.SecretLabel,
-			found.place,
+		f = c.Errorf(finding.SecretLabel, found.place,
 			"it lacks the label %s, so Cluster API 1.5 and later wait for it forever, without an error",
-			clusterNameLabel,
-		)
+			clusterNameLabel)
 	case s.origin == supplied:
-		f = c.Infof(
-			finding.SecretLabel,
-			found.place,
+		f = c.Infof(finding.SecretLabel, found.place,
 			"it lacks the label %s; it works without, and Cluster API's guide to external etcd sets none",
-			clusterNameLabel,
-		)
+			clusterNameLabel)
 	default:
 		f = c.Warnf(finding.SecretLabel, found.place,
 			"it lacks the label %s, which Cluster API asks for on all of a cluster's Secrets", clusterNameLabel)
@@ -204,14 +189,9 @@ func (c *clusterCheck) checkOverrides(s slot, found *secret, inFiles slotMateria
 			slices.Equal(canonical(key, file).Data, canonical(key, stored).Data) {
 			continue
 		}
-		f := c.Warnf(
-			finding.FileOverridesSecret,
-			file.Place,
+		f := c.Warnf(finding.FileOverridesSecret, file.Place,
 			"%s differs from %s of Secret %s: the node gets the file, and the controllers use the Secret",
-			file.Name,
-			key,
-			found.Name,
-		).
+			file.Name, key, found.Name).
 			Fixf("remove the entry from files; Cluster API writes that path from the Secret")
 		// The controllers log in to the API server and to etcd by these CAs, but never use the front proxy's.
 		if key != certKey || s.role != signingCA || s.suffix == suffixProxy ||
@@ -240,13 +220,9 @@ func (c *clusterCheck) checkReplacement(found *secret, certificates keycheck.Cer
 		return
 	}
 	if live := found.replaces.data[certKey].Chain(); lacksCAOf(certificates, live) {
-		c.Errorf(
-			finding.CAReplacement,
-			found.place,
+		c.Errorf(finding.CAReplacement, found.place,
 			"applying it would replace the CA of a running cluster (%s) by another (%s)",
-			keycheck.Describe(live[0]),
-			keycheck.Describe(certificates[0]),
-		).
+			keycheck.Describe(live[0]), keycheck.Describe(certificates[0])).
 			Fixf("leave this Secret out, or keep the current CA in %s while you rotate", certKey)
 	}
 }

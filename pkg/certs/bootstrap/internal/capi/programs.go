@@ -85,13 +85,9 @@ func (m machine) Open(file program.File) *keycheck.Item {
 			Fixf("make the flag, the volume and the entry in files name the same file")
 		return nil
 	}
-	m.Unverifiedf(
-		finding.FileUnseen,
-		place,
+	m.Unverifiedf(finding.FileUnseen, place,
 		"%s leads to %s, which is not in files, so the image, a patch or a command must supply it",
-		file.NamedBy(),
-		file.OnNode,
-	).
+		file.NamedBy(), file.OnNode).
 		Fixf("unless one does, add it to files")
 	return nil
 }

@@ -105,13 +105,9 @@ func (c Checker) SingleCA(item *Item, certificates Certificates) {
 // Distinct warns of a CA that is also the cluster's, which signs for every kubelet and user.
 func (c Checker) Distinct(place finding.Place, ca, clusterCA Issuer) {
 	if ca.Certificates != nil && clusterCA.Certificates.HasKeyOf(ca.Certificates[0]) {
-		c.Warnf(
-			finding.CAShared,
-			place,
+		c.Warnf(finding.CAShared, place,
 			"%s is the same CA as %s, so certificates issued to nodes and users are trusted in its place too",
-			ca.Name,
-			clusterCA.Name,
-		).
+			ca.Name, clusterCA.Name).
 			Fixf("give it a CA of its own; on a running cluster, trust both while you issue its certificates again")
 	}
 }

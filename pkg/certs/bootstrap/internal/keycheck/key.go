@@ -119,13 +119,9 @@ func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 		c.Faultf(finding.KeyType, item, "is an Ed25519 key; %s takes only RSA and ECDSA", consumer).
 			Fixf("make a new pair with an RSA or ECDSA key")
 	} else if _, err := keyutil.ParsePrivateKeyPEM(item.Data); err != nil {
-		c.Errorf(
-			finding.PEMForm,
-			item.Place,
+		c.Errorf(finding.PEMForm, item.Place,
 			"the PEM label of %s does not name the form that the key is in, and %s goes by the label",
-			item.Name,
-			consumer,
-		).
+			item.Name, consumer).
 			Fixf("write the key alone, under its true label").Run(rewriteKey)
 	}
 }

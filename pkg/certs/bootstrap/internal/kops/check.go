@@ -196,13 +196,9 @@ func (c comparison) compareStoredWithLive() {
 	candidates := slices.Concat([]*keypair{c.stored.primary}, c.stored.trusted(), c.stored.pairs)
 	switch i := slices.IndexFunc(candidates, inUse); {
 	case i < 0:
-		c.Errorf(
-			finding.KopsDrifted,
-			c.stored.place,
+		c.Errorf(finding.KopsDrifted, c.stored.place,
 			"the live cluster's CA (%s) is not in the store, whose primary is %s; new nodes will not be able to join",
-			c.live,
-			keycheck.Describe(c.storedCA()),
-		).
+			c.live, keycheck.Describe(c.storedCA())).
 			Fixf("if --context names the right cluster, restore the keyset from an earlier version in the bucket " +
 				"before any node is replaced")
 	case candidates[i].distrusted:
@@ -261,13 +257,9 @@ func (s *store) checkNodeup(checker keycheck.Checker) {
 			switch keys := s.keysets[name]; {
 			case keys == nil || keys.primary == nil || keys.primary.id == id.Text():
 			case !slices.ContainsFunc(keys.pairs, func(p *keypair) bool { return p.id == id.Text() }):
-				checker.Errorf(
-					finding.KopsKeyset,
-					config.place,
+				checker.Errorf(finding.KopsKeyset, config.place,
 					"these nodes ask for key %s of %s, which the keyset no longer has, so a new one cannot boot",
-					id.Text(),
-					name,
-				).
+					id.Text(), name).
 					Fixf("%s; only if that key was dropped on purpose", fixRestore).Run(s.rollOut())
 			case !promotedEarly[name]:
 				checker.Warnf(finding.KopsUpdatePending, config.place,

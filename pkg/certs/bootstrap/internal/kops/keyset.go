@@ -132,13 +132,9 @@ func (k *keyset) reportRotation(checker keycheck.Checker) {
 				"a rotation is under way: key %s is staged, and %s is still the primary", p.id, k.primary.id).
 				Fixf("once all nodes and clients trust it").Run(k.command("promote", p.id).And(roll))
 		default:
-			checker.Infof(
-				finding.KopsRotating,
-				k.place,
+			checker.Infof(finding.KopsRotating, k.place,
 				"a rotation is under way: key %s is the primary, and the older %s is still trusted",
-				k.primary.id,
-				p.id,
-			).
+				k.primary.id, p.id).
 				Fixf("once all nodes and clients have new credentials").Run(k.command("distrust", p.id).And(roll))
 		}
 	}

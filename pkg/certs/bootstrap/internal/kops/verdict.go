@@ -47,12 +47,9 @@ func (c comparison) checkResource(r resource, place finding.Place) {
 	agrees := c.compareState(inState, place)
 	if !r.planned() {
 		if agrees && inState != nil {
-			c.Unverifiedf(
-				finding.KopsOriginUnknown,
-				place,
+			c.Unverifiedf(finding.KopsOriginUnknown, place,
 				"a state cannot show whether its CA (%s) is declared or generated, nor what the next plan does to it",
-				keycheck.Describe(inState),
-			).
+				keycheck.Describe(inState)).
 				Fixf("check a plan").Run(problem.Shell("terraform", "plan", "-out=tfplan").
 				And(problem.Shell("terraform", "show", "-json", "tfplan")).Pipe(problem.Again("--terraform=-")))
 		}
@@ -62,13 +59,9 @@ func (c comparison) checkResource(r resource, place finding.Place) {
 	planned := inState
 	switch {
 	case r.declares(certAttribute) != r.declares(keyAttribute):
-		c.Errorf(
-			finding.KopsIncomplete,
-			place,
+		c.Errorf(finding.KopsIncomplete, place,
 			"only one of %s and %s is declared; the provider fails, or pairs it with the other half from its state",
-			certAttribute,
-			keyAttribute,
-		).
+			certAttribute, keyAttribute).
 			Fixf("declare both, or neither")
 		return
 	case r.awaitsApply(certAttribute) || r.awaitsApply(keyAttribute):
@@ -173,12 +166,9 @@ func (c comparison) reportOrigin(r resource, ca *x509.Certificate, place finding
 		c.Infof(finding.KopsManaged, place,
 			"Terraform declares the CA (%s); it is the one in %s", keycheck.Describe(ca), in)
 	case r.after.Exists() && !r.configured.Exists():
-		c.Unverifiedf(
-			finding.KopsOriginUnknown,
-			place,
+		c.Unverifiedf(finding.KopsOriginUnknown, place,
 			"the plan keeps the CA (%s), but does not show whether it is declared, as with a dynamic block",
-			keycheck.Describe(ca),
-		)
+			keycheck.Describe(ca))
 	default:
 		c.Infof(finding.KopsGenerated, place,
 			"the CA (%s) is kOps's own, not declared; it is the one in %s. Its private key is in that state, so "+
@@ -200,13 +190,9 @@ func (c comparison) checkWrite(r resource, planned, inState *x509.Certificate, p
 		c.Errorf(finding.KopsReplacement, place, "the apply stores another CA (%s) than the live cluster's (%s)",
 			keycheck.Describe(planned), c.live).Fixf(rotate)
 	case current != nil && !current.Equal(planned):
-		c.Warnf(
-			finding.KopsReissued,
-			place,
+		c.Warnf(finding.KopsReissued, place,
 			"the apply replaces the CA's certificate (%s) by another with the same key (%s), and nodes will be rolled",
-			keycheck.Describe(current),
-			keycheck.Describe(planned),
-		).
+			keycheck.Describe(current), keycheck.Describe(planned)).
 			Fixf("if that is not the aim, declare the stored certificate")
 	case inState != nil && (r.after.Text(certAttribute) != r.before.Text(certAttribute) ||
 		r.after.Text(keyAttribute) != r.before.Text(keyAttribute)) && inState.Equal(planned):

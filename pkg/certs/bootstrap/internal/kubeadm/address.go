@@ -77,14 +77,9 @@ func (n *node) checkAddress() {
 			wanted, port = n.address(), ""
 		}
 		server.Host = net.JoinHostPort(wanted, cmp.Or(port, server.Port(), "443"))
-		f := n.Errorf(
-			finding.OldAddress,
-			n.place(name),
+		f := n.Errorf(finding.OldAddress, n.place(name),
 			"%s dials %s, which is neither the node's address, %s, nor a name in the config",
-			shown(name),
-			host,
-			n.address(),
-		)
+			shown(name), host, n.address())
 		if !dialsLocally(name) && host != n.oldAddress() && host != n.serverName(schedulerConf) && n.serves(host) {
 			f.Severity = finding.Warning // It works until the certificate is next issued from the config.
 		}

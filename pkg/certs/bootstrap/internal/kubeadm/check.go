@@ -76,11 +76,9 @@ func configure(checker keycheck.Checker, nodes []*node, configs []config) {
 		if own >= 0 {
 			candidates[own].config = c
 		} else if c.node.Exists() {
-			checker.Uncheckedf(
-				c.place(),
+			checker.Uncheckedf(c.place(),
 				"its %s is not known to be for a node that is checked, so only the cluster's settings were used",
-				c.node.Text("kind"),
-			).
+				c.node.Text("kind")).
 				Fixf("give each --pki-dir its own --kubeadm-config, in the same order; if you did, the folder holds " +
 					"another node's files")
 		}
@@ -113,13 +111,9 @@ func checkShared(checker keycheck.Checker, nodes []*node) {
 		signer := slices.IndexFunc(agreeing, func(n *node) bool { return n.role == controlPlane && !n.isExternal(ca) })
 		for _, n := range agreeing {
 			if signer >= 0 && n.role == controlPlane && n.isExternal(ca) {
-				checker.Warnf(
-					finding.NodeMismatch,
-					n.place(ca.Name+".key"),
+				checker.Warnf(finding.NodeMismatch, n.place(ca.Name+".key"),
 					"%s.key is in %s but not here, so this node cannot issue or renew certificates",
-					ca.Name,
-					agreeing[signer],
-				).
+					ca.Name, agreeing[signer]).
 					Fixf("unless you keep it off this node on purpose, copy it to the node's PKI folder, with mode 600")
 			}
 		}

@@ -90,13 +90,9 @@ func (n *node) checkLeaf(ca Authority, l Leaf) {
 	n.Leaf(item, chain, issuer, l.Usages...)
 	if len(issuer.Certificates) > 1 && chain.Verify(issuer.Certificates) == nil &&
 		chain.Verify(issuer.Certificates[:1]) != nil {
-		n.Errorf(
-			finding.CABundle,
-			n.place(issuer.Name),
+		n.Errorf(finding.CABundle, n.place(issuer.Name),
 			"%s was issued by a later certificate of %s, and kubeadm takes only the first as the issuer",
-			item.Name,
-			issuer.Name,
-		).
+			item.Name, issuer.Name).
 			Fixf("move the issuing CA to the top of %s", issuer.Name)
 	}
 	if l.Name == etcdServer.Name && !keycheck.Allows(chain[0], x509.ExtKeyUsageClientAuth) {
@@ -244,13 +240,9 @@ func (n *node) checkKubeconfig(name string) {
 	}
 	if ca.Certificates != nil && k.Trusted.HasKeyOf(ca.Certificates[0]) &&
 		!slices.ContainsFunc(k.Trusted, ca.Certificates[0].Equal) {
-		n.Warnf(
-			finding.KubeconfigCA,
-			item.Place,
+		n.Warnf(finding.KubeconfigCA, item.Place,
 			"%s trusts another certificate for the key of ca.crt (%s), which kubeadm refuses",
-			item.Name,
-			keycheck.Describe(k.Trusted[0]),
-		).
+			item.Name, keycheck.Describe(k.Trusted[0])).
 			Fixf("embed the current ca.crt in it")
 		n.Trust(&keycheck.Item{Place: item.Place, Name: "the CA in " + item.Name,
 			Data: material.EncodeCertificates(k.Trusted...)})
