@@ -3,6 +3,7 @@
 package bootstrap
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -36,17 +37,18 @@ func kubeadmPath(t *testing.T) string {
 }
 
 // runPhases has kubeadm write what a node lacks and verify the rest. It stops at the first refusal.
+// kubeadm gets a root of its own, since under an external CA it reads /etc/kubernetes whatever it is told.
 func runPhases(t *testing.T, dir, config string) (result harness.Result) {
 	t.Helper()
-	for _, phase := range [][]string{{"certs", "all"}, {"kubeconfig", "all", "--kubeconfig-dir", dir}} {
-		result = harness.Capture(
-			t,
-			exec.CommandContext(
-				t.Context(),
-				kubeadmPath(t),
-				append([]string{"init", "phase", "--config", config}, phase...)...),
-		)
-		if result.Code != 0 {
+	const onNode = "/etc/kubernetes"
+	root := t.TempDir()
+	write(t, root+"/kubeadm.yaml", bytes.ReplaceAll(read(t, config), []byte(dir), []byte(onNode)))
+	harness.Must(t, os.Mkdir(root+"/etc", 0o700))
+	harness.Must(t, os.Rename(dir, root+onNode))
+	defer func() { harness.Must(t, os.Rename(root+onNode, dir)) }()
+	for _, phase := range []string{"certs", "kubeconfig"} {
+		args := []string{"init", "phase", phase, "all", "--rootfs", root, "--config", "/kubeadm.yaml"}
+		if result = harness.Capture(t, exec.CommandContext(t.Context(), kubeadmPath(t), args...)); result.Code != 0 {
 			break
 		}
 	}

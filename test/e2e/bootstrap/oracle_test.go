@@ -178,8 +178,11 @@ func followFixes(t *testing.T, dir, config, backup string) error {
 		}
 		var pasted []string
 		for _, f := range harness.JSON[report](result).Findings {
+			ca, _, suspected := strings.Cut(f.Fix, " may be the wrong file")
 			switch command := readyCommand.FindStringSubmatch(f.Fix); {
 			case f.Severity != "error" && f.Severity != "warning":
+			case suspected && !bytes.Equal(read(t, dir+"/pki/"+ca), read(t, backup+"/pki/"+ca)):
+				restore(t, dir, backup, "/pki/"+ca)
 			case command == nil:
 				restore(t, dir, backup, strings.TrimPrefix(f.File, dir))
 			case !slices.Contains(pasted, command[1]):

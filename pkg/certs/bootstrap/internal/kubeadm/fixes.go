@@ -117,6 +117,8 @@ func (n *node) issue(ca Authority, name string, renew bool) (fix, then problem.A
 	if isKubeconfig {
 		words, old = append(words[:3], "kubeconfig", strings.TrimSuffix(phase, ".conf")), []string{name}
 	}
+	// Under an external CA, kubeadm's phases first verify the kubeconfigs in /etc/kubernetes, whatever the config says.
+	fits = fits && (n.own || !n.isExternal(ClusterCA))
 	dir := n.absolute
 	switch {
 	case !fits:
