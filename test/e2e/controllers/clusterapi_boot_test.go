@@ -124,13 +124,8 @@ func (n node) runKubeadm() (flags map[string]string, err error) {
 			return nil, fmt.Errorf("kubeadm: %s", lines[max(0, len(lines)-2)])
 		}
 	}
-	manifests, _ := filepath.Glob(dryRun + "/*/kube-apiserver.yaml") // The pattern is well-formed.
 	var pod corev1.Pod
-	if err := yaml.Unmarshal(
-		n.read(strings.TrimPrefix(strings.Join(manifests, ""), n.root)),
-		&pod,
-	); err != nil ||
-		pod.Name == "" {
+	if err := yaml.Unmarshal(n.read("dry-run/kube-apiserver.yaml"), &pod); err != nil || pod.Name == "" {
 		return nil, errors.Join(err, errors.New("kubeadm wrote no Pod"))
 	}
 	flags = map[string]string{}

@@ -7,12 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -177,9 +178,7 @@ func (w workload) follow(findings []bootstrapFinding) {
 // await gives the controllers far less time than their longest backoff, so that a fix must have woken them.
 func (w workload) await(check func() error) (err error) {
 	_ = wait.PollUntilContextTimeout(
-		w.t.Context(),
-		time.Second,
-		4*time.Minute,
+		w.t.Context(), 3*time.Second, 4*time.Minute,
 		true,
 		func(context.Context) (bool, error) {
 			err = check()
@@ -191,9 +190,9 @@ func (w workload) await(check func() error) (err error) {
 
 func TestClusterAPI(t *testing.T) {
 	plane := startClusterAPI(t)
-	t.Run("setups", func(t *testing.T) { testSetups(t, plane) })
-	t.Run("a running cluster", func(t *testing.T) { testRunningCluster(t, plane) })
-	t.Run("a restore without Secrets", func(t *testing.T) { testRestore(t, plane) })
+	t.Run("setups", func(t *testing.T) { t.Parallel(); testSetups(t, plane) })
+	t.Run("a running cluster", func(t *testing.T) { t.Parallel(); testRunningCluster(t, plane) })
+	t.Run("a restore without Secrets", func(t *testing.T) { t.Parallel(); testRestore(t, plane) })
 	t.Run("a file over the limit in v1beta1", func(t *testing.T) {
 		w := newWorkload(t, plane)
 		manifest := "{apiVersion: bootstrap.cluster.x-k8s.io/v1beta1, kind: KubeadmConfig, metadata: {name: c}, spec: {files: [" +
@@ -216,69 +215,78 @@ type trial struct {
 	refusal error
 }
 
+// busy keeps the trials, which all run at once, from starting too many programs.
+var busy = make(chan struct{}, 8)
+
+func inTurn(work func()) {
+	busy <- struct{}{}
+	defer func() { <-busy }()
+	work()
+}
+
 func testSetups(t *testing.T, plane *testplane.Plane) {
-	setups, trials := clusterSetups(plane), map[string]trial{}
-	names := slices.Sorted(maps.Keys(setups))
-	for _, name := range names {
-		w, s := newWorkload(t, plane), setups[name]
-		manifests := s.secrets + s.objects()
-		before := w.errorsFound("-f", w.save("cluster.yaml", manifests))
-		trials[name] = trial{w, s, before, w.apply(manifests)}
+	var applied, finished sync.WaitGroup
+	var tried, agreed, broken, fixed atomic.Int32
+	settled := make(chan struct{})
+	for name, s := range clusterSetups(plane) {
+		applied.Add(1)
+		finished.Go(func() {
+			isApplied := sync.OnceFunc(applied.Done)
+			defer isApplied()
+			// The name gets into the paths of -f, which parts them at commas.
+			t.Run(strings.ReplaceAll(name, ",", ""), func(t *testing.T) {
+				tried.Add(1)
+				tr := startTrial(t, plane, s)
+				isApplied()
+				<-settled
+				var found []bootstrapFinding
+				inTurn(func() { found = tr.judge() })
+				agreed.Add(1)
+				if len(found) > 0 {
+					broken.Add(1)
+					inTurn(func() { tr.mend(found) })
+					harness.Must(t, tr.recovers())
+					fixed.Add(1)
+				}
+			})
+		})
 	}
-	for _, trial := range trials {
-		if trial.refusal == nil {
-			harness.Must(t, trial.await(trial.controlPlaneHas("CertificatesAvailable", "")))
-		}
-	}
+	defer func() {
+		close(settled)
+		finished.Wait()
+		t.Logf("the verdict agreed on %d of %d setups; the fixes brought up %d of %d broken ones",
+			agreed.Load(), tried.Load(), fixed.Load(), broken.Load())
+	}()
+	applied.Wait()
 	// The controllers have now been at each setup. One that has no data by the time that a later cluster is up is stuck.
 	latest := newWorkload(t, plane)
 	harness.Must(t, latest.apply(runningObjects))
 	harness.Must(t, latest.await(latest.controlPlaneHas("Initialized", "True")))
+}
 
-	var broken []string
-	agreed, fixed := 0, 0
-	for _, name := range names {
-		trial := trials[name]
-		outcome, after := trial.refusal, trial.before
-		if outcome == nil {
-			outcome, after = trial.outcome(), trial.errorsFound()
+// startTrial checks a setup, applies it, and waits until the controllers have been at it.
+func startTrial(t *testing.T, plane *testplane.Plane, s setup) (tr trial) {
+	inTurn(func() {
+		w, manifests := newWorkload(t, plane), s.secrets+s.objects()
+		tr = trial{w, s, w.errorsFound("-f", w.save("cluster.yaml", manifests)), w.apply(manifests)}
+		if tr.refusal == nil {
+			harness.Must(t, w.await(w.controlPlaneHas("CertificatesAvailable", "")))
 		}
-		t.Logf(
-			"%-26s we: %v; they: %.150v",
-			name,
-			idsOf(after),
-			strings.ReplaceAll(fmt.Sprint(cmp.Or(outcome, errors.New("comes up"))), "\n", "; "),
-		)
-		if (len(trial.before) > 0) != (outcome != nil) || (len(after) > 0) != (outcome != nil) {
-			t.Errorf(
-				"%s: before it was applied we said %v, and afterwards %v, but its outcome is: %v",
-				name,
-				trial.before,
-				after,
-				outcome,
-			)
-			continue
-		}
-		agreed++
-		if outcome != nil {
-			broken = append(broken, name)
-			trial.mend(after)
-		}
+	})
+	return tr
+}
+
+// judge returns our errors, and ends the test unless there are some exactly if the cluster does not come up.
+func (tr trial) judge() []bootstrapFinding {
+	outcome, after := tr.refusal, tr.before
+	if outcome == nil {
+		outcome, after = tr.outcome(), tr.errorsFound()
 	}
-	for _, name := range broken {
-		if err := trials[name].recovers(); err != nil {
-			t.Errorf("%s: after its fixes: %v", name, err)
-		} else {
-			fixed++
-		}
+	tr.t.Logf("we say %v, and the outcome is %.200q", idsOf(after), cmp.Or(outcome, errors.New("it comes up")))
+	if (len(tr.before) > 0) != (outcome != nil) || (len(after) > 0) != (outcome != nil) {
+		tr.t.Fatalf("we disagree: before it was applied we said %v, and afterwards %v", tr.before, after)
 	}
-	t.Logf(
-		"the verdict agreed on %d of %d setups; the fixes brought up %d of %d broken ones",
-		agreed,
-		len(names),
-		fixed,
-		len(broken),
-	)
+	return after
 }
 
 func idsOf(findings []bootstrapFinding) (ids []string) {
