@@ -58,11 +58,11 @@ func nothing() error { return nil }
 
 // paste runs blocks of the manual. It stands in for kubeadm, where the config is found and the server
 // restarted without being told, and for the operator who answers the questions.
-func (c cluster) paste(blocks ...string) harness.Result {
+func (c cluster) paste(beforeRestart func() error, blocks ...string) harness.Result {
 	c.t.Helper()
 	config := "--yes --encryption-config " + shell.Quote(c.path())
 	operator := `kubectl() { case $2 in
-	  rotate-keys|recover|reencrypt) set -- "$@" ` + config + " " + shell.Quote(c.reload(nothing)) + ` ;;
+	  rotate-keys|recover|reencrypt) set -- "$@" ` + config + " " + shell.Quote(c.reload(beforeRestart)) + ` ;;
 	  backup) set -- "$@" ` + config + ` ;;
 	esac; command kubectl "$@"; }
 	`
@@ -97,7 +97,7 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 	operator, backUp := harness.As(t, c.Plane, "kubectl-secrets-rotate"), "backup --backup-recipient "+c.identity.Recipient().String()
 	c.ageKey("other.key")
 
-	c.run("prepare", c.reload(nothing)).Exits(0, "kubectl secrets backup --backup-recipient KEY")
+	c.run("prepare --wait=false").Exits(0, "kubectl secrets backup --backup-recipient KEY")
 	c.run("backup").Exits(2, "--backup-recipient is required")
 	c.run(backUp+" --identity other.key").Exits(1, "no --identity opens")
 	c.run(backUp+" --dry-run --to copy.age").Exits(0, "dry run")
@@ -114,25 +114,21 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 	leaked := c.snapshot()
 	c.offline("status --check --identity age.key --encryption-config copy.age").Exits(0)
 
-	// No one names the recipient again. Whenever a server is about to load a key, a snapshot has it already.
+	// The rotation is not told the recipient. At each of its steps, a snapshot opens by itself.
 	carriesEveryKey := func() error {
 		c.snapshot()
-		if result := c.offline("status --check --identity age.key"); result.Code != 0 {
+		if result := c.offline("status --check --identity new.key"); result.Code != 0 {
 			return errors.New(result.String())
 		}
 		return nil
 	}
-	c.as(operator, "rotate-keys", c.reload(carriesEveryKey)).Exits(0, "Retired old")
+	c.file("leaked.db", leaked)
+	c.paste(carriesEveryKey, "new_public_key="+harness.AgeKey(t, c.dir+"/new.key"),
+		block("leaked.db -A"), block("$new_public_key"), block("--min-key-age 0")).Exits(0, "secret-000019", "Retired old")
 	c.must(carriesEveryKey())
 	if names := c.plaintextBackups(); len(names) > 0 {
 		t.Fatalf("%s hold keys in plaintext", names)
 	}
-
-	c.file("leaked.db", leaked)
-	c.paste("new_public_key="+harness.AgeKey(t, c.dir+"/new.key"),
-		block("leaked.db -A"), block("$new_public_key"), block("--min-key-age 0")).Exits(0, "secret-000019", "Retired")
-	c.snapshot()
-	c.offline("status --check --identity new.key").Exits(0)
 	c.offline("status --check --identity age.key").Exits(1)
 
 	// With every backup gone, only the snapshot has its key. The server is ready at each start.
@@ -141,17 +137,16 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 		c.must(os.Remove(name))
 	}
 	snapshot := c.file("snapshot.db", leaked)
-	c.paste(block("kubectl secrets recover")).Exits(0, "the encrypted copy in etcd", "restore the snapshot")
+	c.paste(nothing, block("kubectl secrets recover")).Exits(0, "the encrypted copy in etcd", "restore the snapshot")
 	c.Servers[0].Kill()
 	c.must(c.Restore(t.Context(), snapshot, "--bump-revision=1000000000", "--mark-compacted"))
 	c.must(c.Restart(t.Context()))
 	c.run("status --check").Exits(1, "kubectl secrets backup")
-	c.paste(block("kubectl secrets reencrypt")).Exits(0, "Retired old")
+	c.paste(nothing, block("kubectl secrets reencrypt")).Exits(0, "Retired old")
 	if got, err := c.OpenSecrets(t.Context(), c.read(c.path())); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("the %d Secrets are not the %d of the snapshot: %v", len(got), len(want), err)
 	}
-	c.snapshot()
-	c.offline("status --check --identity new.key").Exits(0)
+	c.must(carriesEveryKey())
 }
 
 func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
@@ -159,7 +154,7 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	c := newCluster(t, testplane.EncryptionConfig("old"))
 	c.create(named("db", "hunter2"))
 	c.must(os.Remove(c.dir + "/age.key"))
-	c.paste(harness.Runbook(t, "backups", "age-keygen")).Exits(0, "ConfigMap kube-system/kubectl-secrets-keys")
+	c.paste(nothing, harness.Runbook(t, "backups", "age-keygen")).Exits(0, "ConfigMap kube-system/kubectl-secrets-keys")
 
 	// The copy moves out of a kind that gets encrypted.
 	c.run("enable --resources secrets,configmaps -o json", c.reload(nothing)).Exits(0, "Lease kube-system/kubectl-secrets-keys")

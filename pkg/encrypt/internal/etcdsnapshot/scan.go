@@ -80,7 +80,8 @@ func (f *File) walkBackwards(ctx context.Context, visit func(r record, deleted b
 			}
 			for read := 0; revision != nil && read < f.bytesAtOnce; revision, data = cursor.Prev() {
 				r, ok := parseRecord(data)
-				if !ok || resume != nil && read > 0 && bytes.Compare(revision, resume) >= 0 {
+				// A restore with --bump-revision leaves an empty record at the new revision.
+				if !ok && len(data) > 0 || resume != nil && read > 0 && bytes.Compare(revision, resume) >= 0 {
 					return f.damaged(errors.New("a record cannot be read"))
 				}
 				read += len(data) + len(revision)
