@@ -84,7 +84,8 @@ func (p *Pods) Namespace() string { return p.options.Namespace }
 // Permissions are those that every use of a Pod needs.
 func (p *Pods) Permissions() (needed []kube.Permission) {
 	for _, verb := range []string{"get", "list", "create", "delete"} {
-		needed = append(needed, kube.Permission{Verb: verb, Resource: corev1.Resource("pods"), Namespace: p.options.Namespace})
+		needed = append(needed,
+			kube.Permission{Verb: verb, Resource: corev1.Resource("pods"), Namespace: p.options.Namespace})
 	}
 	return needed
 }
@@ -98,7 +99,8 @@ func (p *Pods) Close(ctx context.Context) error {
 	var failures []error
 	for _, name := range p.created {
 		if err := p.delete(ctx, name); err != nil {
-			failures = append(failures, fmt.Errorf("the Pod %s/%s is left, for the next run to remove: %w", p.options.Namespace, name, err))
+			failures = append(failures,
+				fmt.Errorf("the Pod %s/%s is left, for the next run to remove: %w", p.options.Namespace, name, err))
 		}
 	}
 	p.created = nil
@@ -178,7 +180,8 @@ func unusable(ctx context.Context, node string, err error) error {
 	failure := problem.Failf("%w", err)
 	switch text := err.Error(); {
 	case strings.Contains(text, "PodSecurity"):
-		failure = failure.Hintf("the Pod mounts a folder of the node: name a namespace that allows it with --node-namespace")
+		failure = failure.Hintf(
+			"the Pod mounts a folder of the node: name a namespace that allows it with --node-namespace")
 	case apierrors.IsForbidden(err) && strings.Contains(text, " cannot "):
 		failure = failure.Then("for the role that the Pods need, see", problem.Help("kubeadm"))
 	}

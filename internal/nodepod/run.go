@@ -51,7 +51,9 @@ func shellCommand(script string, args ...string) []string {
 
 // Exec runs a script and returns its output. Input and output travel only on the exec stream. If
 // that breaks, the script runs again, so it must be safe to repeat and must check its input.
-func (p *Pods) Exec(ctx context.Context, access Access, stdin []byte, script string, args ...string) (out []byte, err error) {
+func (p *Pods) Exec(
+	ctx context.Context, access Access, stdin []byte, script string, args ...string,
+) (out []byte, err error) {
 	command := shellCommand(markEnd, shellCommand(script, args...)[2:]...)
 	var name string
 	err = p.persist(ctx, p.options.Patience, func() (err error) {
@@ -107,11 +109,13 @@ func (p *Pods) idlePod(ctx context.Context, access Access) (string, error) {
 	if found {
 		return name, nil
 	}
-	name, err := p.create(ctx, access, shellCommand(`sleep "$1"`, strconv.Itoa(int(LongestRun.Seconds()))), LongestRun, 0)
+	name, err := p.create(ctx, access, shellCommand(`sleep "$1"`, strconv.Itoa(int(LongestRun.Seconds()))), LongestRun,
+		0)
 	if err != nil {
 		return "", err
 	}
-	if _, err := p.await(ctx, name, access, p.options.Patience, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }); err != nil {
+	if _, err := p.await(ctx, name, access, p.options.Patience,
+		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }); err != nil {
 		// Left alone, it would start once the missing folder appears.
 		if p.delete(ctx, name) == nil {
 			p.forget(name)
@@ -156,8 +160,14 @@ func (p *Pods) stream(ctx context.Context, name string, command []string, stdin 
 
 // executor speaks WebSocket, or SPDY to a server before 1.30, as kubectl does.
 func (p *Pods) executor(name string, command []string, stdin bool) (remotecommand.Executor, error) {
-	request := p.core.RESTClient().Post().Namespace(p.options.Namespace).Resource("pods").Name(name).SubResource("exec").
-		Param("stdin", strconv.FormatBool(stdin)).Param("stdout", "true")
+	request := p.core.RESTClient().
+		Post().
+		Namespace(p.options.Namespace).
+		Resource("pods").
+		Name(name).
+		SubResource("exec").
+		Param("stdin", strconv.FormatBool(stdin)).
+		Param("stdout", "true")
 	for _, word := range command {
 		request.Param("command", word)
 	}

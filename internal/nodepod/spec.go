@@ -60,10 +60,17 @@ func nodeToolbox(node *corev1.Node, image string) toolbox {
 // podSpec describes a Pod that ends within lifetime, and that gets grace to finish when it is deleted.
 func podSpec(access Access, tools toolbox, command []string, lifetime, grace time.Duration) corev1.PodSpec {
 	container := corev1.Container{
-		Name: "shell", Image: tools.image, ImagePullPolicy: corev1.PullIfNotPresent,
+		Name:                     "shell",
+		Image:                    tools.image,
+		ImagePullPolicy:          corev1.PullIfNotPresent,
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		// A request of nothing fits on a full node, and keeps a LimitRange from adding one.
-		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.Quantity{}, corev1.ResourceMemory: resource.Quantity{}}},
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{
+				corev1.ResourceCPU:    resource.Quantity{},
+				corev1.ResourceMemory: resource.Quantity{},
+			},
+		},
 		SecurityContext: &corev1.SecurityContext{
 			RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)),
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
@@ -84,8 +91,15 @@ func podSpec(access Access, tools toolbox, command []string, lifetime, grace tim
 	var volumes []corev1.Volume
 	mount := func(dir string, kind corev1.HostPathType, readOnly bool) {
 		name := fmt.Sprintf("node-%d", len(volumes))
-		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: &kind}}})
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir, ReadOnly: readOnly})
+		volumes = append(
+			volumes,
+			corev1.Volume{
+				Name:         name,
+				VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir, Type: &kind}},
+			},
+		)
+		container.VolumeMounts = append(container.VolumeMounts,
+			corev1.VolumeMount{Name: name, MountPath: dir, ReadOnly: readOnly})
 	}
 	for _, dir := range tools.nodeDirs {
 		mount(dir, corev1.HostPathUnset, true)
@@ -99,12 +113,17 @@ func podSpec(access Access, tools toolbox, command []string, lifetime, grace tim
 	}
 	return corev1.PodSpec{
 		// It needs neither the scheduler nor a network plugin.
-		NodeName: access.Node, HostNetwork: true, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-		HostPID: access.Processes, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+		NodeName:                      access.Node,
+		HostNetwork:                   true,
+		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		HostPID:                       access.Processes,
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		ActiveDeadlineSeconds:         new(int64(lifetime.Seconds())),
 		TerminationGracePeriodSeconds: new(int64(grace.Seconds())),
-		Containers:                    []corev1.Container{container}, Volumes: volumes,
+		Containers:                    []corev1.Container{container},
+		Volumes:                       volumes,
 	}
 }
 

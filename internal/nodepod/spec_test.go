@@ -11,7 +11,9 @@ import (
 )
 
 func TestAPodGetsOnlyWhatItsStepNeeds(t *testing.T) {
-	arm := &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OSImage: "Ubuntu 24.04", Architecture: "arm64"}}}
+	arm := &corev1.Node{
+		Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OSImage: "Ubuntu 24.04", Architecture: "arm64"}},
+	}
 	reading := Access{Mounts: []Mount{{Dir: "/k"}}}
 	for want, spec := range map[string]corev1.PodSpec{
 		"Never /usr /bin /lib /lib64 /k DAC_OVERRIDE":        podSpec(reading, nodeToolbox(&corev1.Node{}, "server"), nil, time.Hour, 0),
@@ -35,7 +37,9 @@ func TestAPodGetsOnlyWhatItsStepNeeds(t *testing.T) {
 		if strings.Join(got, " ") != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-		if ptr.Deref(spec.AutomountServiceAccountToken, true) || ptr.Deref(container.SecurityContext.Privileged, false) || spec.ActiveDeadlineSeconds == nil {
+		if ptr.Deref(spec.AutomountServiceAccountToken, true) ||
+			ptr.Deref(container.SecurityContext.Privileged, false) ||
+			spec.ActiveDeadlineSeconds == nil {
 			t.Errorf("%s has a token, is privileged, or never ends", want)
 		}
 	}
@@ -44,7 +48,9 @@ func TestAPodGetsOnlyWhatItsStepNeeds(t *testing.T) {
 func TestOutputCutShortHasNoEndMark(t *testing.T) {
 	words := shellCommand(markEnd, shellCommand(`printf %s "$1"; echo "it. failed" >&2; exit 3`, "a\nb")[2:]...)
 	out, err := exec.CommandContext(t.Context(), words[0], words[1:]...).Output()
-	if end := endMark.FindSubmatch(out); err != nil || end == nil || string(end[1]) != "a\nb" || string(end[2]) != "3" || string(end[3]) != "it. failed" {
+	if end := endMark.FindSubmatch(
+		out); err != nil || end == nil || string(end[1]) != "a\nb" || string(end[2]) != "3" ||
+		string(end[3]) != "it. failed" {
 		t.Fatalf("got %q, %v", out, err)
 	}
 	for length := range out {

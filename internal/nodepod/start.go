@@ -31,15 +31,20 @@ const (
 )
 
 // create asks for a Pod, and returns its name.
-func (p *Pods) create(ctx context.Context, access Access, command []string, lifetime, grace time.Duration) (string, error) {
+func (p *Pods) create(
+	ctx context.Context, access Access, command []string, lifetime, grace time.Duration,
+) (string, error) {
 	tools, err := p.toolbox(ctx, access.Node)
 	if err != nil {
 		return "", err
 	}
 	// A name of our own makes the request safe to repeat, and the Pod ours to delete even if no answer came.
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "kubectl-secrets-" + rand.String(10), Labels: map[string]string{runLabel: p.runID}},
-		Spec:       podSpec(access, tools, command, lifetime, grace),
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   "kubectl-secrets-" + rand.String(10),
+			Labels: map[string]string{runLabel: p.runID},
+		},
+		Spec: podSpec(access, tools, command, lifetime, grace),
 	}
 	p.mu.Lock()
 	p.created = append(p.created, pod.Name)
@@ -76,7 +81,8 @@ func (p *Pods) toolbox(ctx context.Context, nodeName string) (toolbox, error) {
 	var image string
 	err := p.persist(ctx, p.options.Patience, func() error {
 		// The roles for rotation may list Nodes, but not get one.
-		nodes, err := p.core.Nodes().List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", nodeName).String()})
+		nodes, err := p.core.Nodes().
+			List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", nodeName).String()})
 		if err != nil || len(nodes.Items) == 0 {
 			return err
 		}
@@ -103,15 +109,20 @@ func (p *Pods) toolbox(ctx context.Context, nodeName string) (toolbox, error) {
 	case p.options.Image != "":
 		return toolbox{image: image}, nil
 	case image == "":
-		return toolbox{}, unusable(ctx, nodeName, problem.Failf("node %s shows no image that a Pod could borrow", nodeName).
-			Hintf("name an image with a shell, such as busybox, with --node-image"))
+		return toolbox{}, unusable(
+			ctx,
+			nodeName,
+			problem.Failf("node %s shows no image that a Pod could borrow", nodeName).
+				Hintf("name an image with a shell, such as busybox, with --node-image"),
+		)
 	}
 	return nodeToolbox(node, image), nil
 }
 
 func pauseImage(node *corev1.Node) string {
 	for _, image := range node.Status.Images {
-		if i := slices.IndexFunc(image.Names, func(name string) bool { return strings.Contains(name, "pause:") }); i >= 0 {
+		if i := slices.IndexFunc(image.Names,
+			func(name string) bool { return strings.Contains(name, "pause:") }); i >= 0 {
 			return image.Names[i]
 		}
 	}
@@ -130,7 +141,9 @@ func (p *Pods) systemImage(ctx context.Context, nodeName string) string {
 }
 
 // await waits until the Pod is as wanted. It fails with fs.ErrNotExist if the node lacks a folder to mount.
-func (p *Pods) await(ctx context.Context, name string, access Access, limit time.Duration, wanted func(*corev1.Pod) bool) (pod *corev1.Pod, err error) {
+func (p *Pods) await(
+	ctx context.Context, name string, access Access, limit time.Duration, wanted func(*corev1.Pod) bool,
+) (pod *corev1.Pod, err error) {
 	// Only the time in which the API answers counts against the kubelet.
 	since, warned := time.Now(), p.options.Warn == nil
 	err = p.persist(ctx, limit, func() (err error) {
@@ -140,7 +153,8 @@ func (p *Pods) await(ctx context.Context, name string, access Access, limit time
 			return err
 		}
 		if ignored := time.Since(since); pod.Status.StartTime == nil && !ended(pod) && ignored > suspectAfter {
-			failure := problem.Failf("the kubelet has not taken it up in %s", ignored.Round(time.Second)).Hintf("%s", restartKubelet)
+			failure := problem.Failf("the kubelet has not taken it up in %s", ignored.Round(time.Second)).
+				Hintf("%s", restartKubelet)
 			if !warned {
 				p.options.Warn(problem.Sayf("The kubelet on %s has not taken up our Pod yet; %s. Or, %s.",
 					access.Node, restartKubelet, withoutPods(access.Node)))

@@ -17,7 +17,12 @@ func StartBare(ctx context.Context, nodes int, programs string) (*Cluster, error
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), options: Options{Nodes: nodes}, programs: programs}
+	c := &Cluster{
+		Dir:        dir,
+		Kubeconfig: filepath.Join(dir, "kubeconfig"),
+		options:    Options{Nodes: nodes},
+		programs:   programs,
+	}
 	err = c.startNetwork(ctx)
 	if err == nil {
 		err = c.startNodes(ctx)

@@ -79,7 +79,8 @@ func checkMachine() error {
 	}
 	for _, program := range []string{"containerd", "ctr", "runc", "ip", "iptables", "nsenter", "busybox", "/usr/lib/cni/bridge"} {
 		if _, err := exec.LookPath(program); err != nil {
-			return fmt.Errorf("install containerd, runc, containernetworking-plugins, iproute2, iptables and busybox-static: %w", err)
+			return fmt.Errorf(
+				"install containerd, runc, containernetworking-plugins, iproute2, iptables and busybox-static: %w", err)
 		}
 	}
 	return nil
@@ -132,7 +133,9 @@ func (c *Cluster) connect(context.Context) error {
 func (c *Cluster) AwaitReady(ctx context.Context) error {
 	return poll(ctx, func() error {
 		for _, node := range c.Nodes {
-			pod, err := c.Client.CoreV1().Pods(metav1.NamespaceSystem).Get(ctx, "kube-apiserver-"+node.Name, metav1.GetOptions{})
+			pod, err := c.Client.CoreV1().
+				Pods(metav1.NamespaceSystem).
+				Get(ctx, "kube-apiserver-"+node.Name, metav1.GetOptions{})
 			if err != nil {
 				return err
 			}

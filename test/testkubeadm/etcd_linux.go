@@ -65,7 +65,8 @@ func (c *Cluster) Restore(ctx context.Context, snapshot string) error {
 			--initial-advertise-peer-urls="${3#*=}" --initial-cluster="$4"
 		mv /run/stopped/* /etc/kubernetes/manifests && rmdir /run/stopped`
 	for i, node := range c.Nodes {
-		err := run(node.Command(ctx, "sh", "-ec", restore, "sh", etcdutl, snapshot, members[i], strings.Join(members, ",")))
+		err := run(
+			node.Command(ctx, "sh", "-ec", restore, "sh", etcdutl, snapshot, members[i], strings.Join(members, ",")))
 		if err != nil {
 			return err
 		}

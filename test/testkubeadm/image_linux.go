@@ -59,7 +59,13 @@ func (c *Cluster) loadControlPlane(ctx context.Context) error {
 		{Name: "registry.k8s.io/etcd:3.7.0-0", Program: etcd},
 	}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-		images = append(images, Image{Name: "registry.k8s.io/" + name + ":v" + testplane.DefaultVersion, Program: filepath.Join(c.programs, name)})
+		images = append(
+			images,
+			Image{
+				Name:    "registry.k8s.io/" + name + ":v" + testplane.DefaultVersion,
+				Program: filepath.Join(c.programs, name),
+			},
+		)
 	}
 	return testplane.Each(ctx, len(images), func(ctx context.Context, i int) error { return c.Load(ctx, images[i]) })
 }
@@ -76,10 +82,13 @@ func (i Image) archive() ([]byte, error) {
 		return nil, err
 	}
 	return tarOf(map[string][]byte{
-		"layer.tar":     layer,
-		"manifest.json": fmt.Appendf(nil, `[{"RepoTags": [%q], "Config": "config.json", "Layers": ["layer.tar"]}]`, i.Name),
-		"config.json": fmt.Appendf(nil, `{"os": "linux", "architecture": %q, "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]},
-			"config": {"Env": ["PATH=/usr/local/bin"], "Entrypoint": [%q], "Cmd": %s}}`, runtime.GOARCH, sha256.Sum256(layer), entrypoint, args),
+		"layer.tar": layer,
+		"manifest.json": fmt.Appendf(nil, `[{"RepoTags": [%q], "Config": "config.json", "Layers": ["layer.tar"]}]`,
+			i.Name),
+		"config.json": fmt.Appendf(nil,
+			`{"os": "linux", "architecture": %q, "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]},
+			"config": {"Env": ["PATH=/usr/local/bin"], "Entrypoint": [%q], "Cmd": %s}}`, runtime.GOARCH,
+			sha256.Sum256(layer), entrypoint, args),
 	})
 }
 
@@ -118,7 +127,8 @@ func tarOf(files map[string][]byte) ([]byte, error) {
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
 	for name, data := range files {
-		if err := writer.WriteHeader(&tar.Header{Name: strings.TrimPrefix(name, "/"), Mode: 0o755, Size: int64(len(data))}); err != nil {
+		if err := writer.WriteHeader(
+			&tar.Header{Name: strings.TrimPrefix(name, "/"), Mode: 0o755, Size: int64(len(data))}); err != nil {
 			return nil, err
 		}
 		if _, err := writer.Write(data); err != nil {

@@ -24,10 +24,15 @@ type kubeadmValues struct {
 
 func (c *Cluster) runKubeadm(ctx context.Context) error {
 	values := kubeadmValues{
-		Encrypted: c.options.EncryptionConfig != nil, AutomaticReload: c.options.AutomaticReload, Elections: len(c.Nodes) > 1,
-		Version: testplane.DefaultVersion, Endpoint: apiAddress(c.Nodes[0].IP),
-		Token: "tester." + randomHex(8), CertificateKey: randomHex(32),
-		ConfigPath: ConfigPath, ConfigDir: path.Dir(ConfigPath),
+		Encrypted:       c.options.EncryptionConfig != nil,
+		AutomaticReload: c.options.AutomaticReload,
+		Elections:       len(c.Nodes) > 1,
+		Version:         testplane.DefaultVersion,
+		Endpoint:        apiAddress(c.Nodes[0].IP),
+		Token:           "tester." + randomHex(8),
+		CertificateKey:  randomHex(32),
+		ConfigPath:      ConfigPath,
+		ConfigDir:       path.Dir(ConfigPath),
 	}
 	if len(c.Nodes) > 1 {
 		values.Endpoint = apiAddress(gatewayIP)
@@ -46,11 +51,9 @@ func (c *Cluster) runKubeadm(ctx context.Context) error {
 
 func (n *Node) runKubeadm(ctx context.Context, values kubeadmValues) error {
 	var config bytes.Buffer
-	err := errors.Join(
-		template.Must(template.New("").Parse(kubeadmTemplate)).Execute(&config, values),
+	err := errors.Join(template.Must(template.New("").Parse(kubeadmTemplate)).Execute(&config, values),
 		n.WriteFile("/run/kubeadm.yaml", config.Bytes()),
-		n.WriteFile("/run/patches/kube-apiserver.yaml", []byte(n.cluster.options.APIServerPatch)),
-	)
+		n.WriteFile("/run/patches/kube-apiserver.yaml", []byte(n.cluster.options.APIServerPatch)))
 	if values.Encrypted {
 		err = errors.Join(err, n.WriteFile(ConfigPath, n.cluster.options.EncryptionConfig))
 	}

@@ -24,7 +24,8 @@ const (
 var networkScript string
 
 func (c *Cluster) startNetwork(ctx context.Context) (err error) {
-	c.network, err = c.unshare(ctx, unix.CLONE_NEWNET, filepath.Join(c.Dir, "network.log"), networkScript, c.Dir, gatewayIP)
+	c.network, err = c.unshare(ctx, unix.CLONE_NEWNET, filepath.Join(c.Dir, "network.log"), networkScript, c.Dir,
+		gatewayIP)
 	if err != nil {
 		return err
 	}

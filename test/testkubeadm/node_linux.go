@@ -81,7 +81,10 @@ func (n *Node) start(ctx context.Context, podSubnet string) (err error) {
 		return err
 	}
 	const plugIn = `ip link add "$1" master lan up type veth peer name eth0 netns "$2" && ip route add "$3" via "$4"`
-	if err := run(n.cluster.Enter(exec.CommandContext(ctx, "sh", "-c", plugIn, "sh", n.Name, n.namespaces.pid(), podSubnet, n.IP))); err != nil {
+	if err := run(
+		n.cluster.Enter(
+			exec.CommandContext(ctx, "sh", "-c", plugIn, "sh", n.Name, n.namespaces.pid(), podSubnet, n.IP)),
+	); err != nil {
 		return err
 	}
 	// The last line is all of kube-proxy that a Pod needs to reach the API.

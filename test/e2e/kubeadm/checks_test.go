@@ -100,7 +100,8 @@ func (c cluster) ready(t *testing.T) (err error) {
 // serverContainers changes whenever an API server restarts.
 func (c cluster) serverContainers(t *testing.T) string {
 	t.Helper()
-	return c.kubectl(t, "", "get", "pods", "-n", "kube-system", "-l", "component=kube-apiserver", "-o", "jsonpath={..containerStatuses[*].containerID}").Stdout
+	return c.kubectl(t, "", "get", "pods", "-n", "kube-system", "-l", "component=kube-apiserver", "-o",
+		"jsonpath={..containerStatuses[*].containerID}").Stdout
 }
 
 // as returns the kubeconfig of a new ServiceAccount with one shipped role everywhere, and the others in kube-system.
@@ -108,9 +109,11 @@ func (c cluster) as(t *testing.T, role string, inKubeSystem ...string) string {
 	t.Helper()
 	name := strings.Join(append([]string{role}, inKubeSystem...), "-")
 	c.kubectl(t, "", "create", "serviceaccount", name)
-	c.kubectl(t, "", "create", "clusterrolebinding", name, "--clusterrole=kubectl-secrets-"+role, "--serviceaccount=default:"+name)
+	c.kubectl(t, "", "create", "clusterrolebinding", name, "--clusterrole=kubectl-secrets-"+role,
+		"--serviceaccount=default:"+name)
 	for _, role := range inKubeSystem {
-		c.kubectl(t, "", "create", "rolebinding", name+"-"+role, "-n", "kube-system", "--clusterrole=kubectl-secrets-"+role, "--serviceaccount=default:"+name)
+		c.kubectl(t, "", "create", "rolebinding", name+"-"+role, "-n", "kube-system",
+			"--clusterrole=kubectl-secrets-"+role, "--serviceaccount=default:"+name)
 	}
 	token := strings.TrimSpace(c.kubectl(t, "", "create", "token", name, "--duration=2h").Stdout)
 	return c.writeKubeconfig(t, c.Config.Host, token)

@@ -46,7 +46,8 @@ func TestASnapshotAndAnIdentityBringBackEverySecret(t *testing.T) {
 	t.Run("with only a kubeconfig", func(t *testing.T) {
 		harness.Must(t, c.AwaitReady(t.Context()))
 		c.plugin(t, "prune-backups", "--older-than=1h", "--identity", identity, "--dry-run", "--yes").Exits(0, ".age")
-		c.plugin(t, "recover", "--etcd-snapshot", early, "--identity", identity, "--dry-run", "--yes").Exits(0, "key1", "decrypted")
+		c.plugin(t, "recover", "--etcd-snapshot", early, "--identity", identity, "--dry-run", "--yes").
+			Exits(0, "key1", "decrypted")
 	})
 
 	step("prepare")
@@ -54,7 +55,8 @@ func TestASnapshotAndAnIdentityBringBackEverySecret(t *testing.T) {
 	harness.Must(t, plane.SeedSecrets(t.Context(), 50, 70))
 	want, err := plane.ListSecrets(t.Context())
 	harness.Must(t, err)
-	if stored, err := c.StoredKeys(t.Context(), "/registry/secrets/"); err != nil || len(stored) != 2 || stored["key1"] > 0 {
+	if stored, err := c.StoredKeys(t.Context(), "/registry/secrets/"); err != nil || len(stored) != 2 ||
+		stored["key1"] > 0 {
 		t.Fatalf("etcd holds %v, want two new keys: %v", stored, err)
 	}
 	harness.Must(t, c.Snapshot(t.Context(), snapshot))
@@ -112,7 +114,8 @@ func (c cluster) backUpPastAKubeletThatIgnoresPods(t *testing.T, recipient strin
 	start, advised := time.Now(), false
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
 		t.Logf("after %s: %s", time.Since(start).Round(time.Second), lines.Text())
-		if !advised && strings.Contains(lines.Text(), "until you restart it") && strings.Contains(lines.Text(), "ssh://cp1") {
+		if !advised && strings.Contains(lines.Text(), "until you restart it") &&
+			strings.Contains(lines.Text(), "ssh://cp1") {
 			advised = true
 			for _, node := range c.Nodes {
 				harness.Must(t, node.RestartKubelet(t.Context()))

@@ -40,10 +40,12 @@ func TestEnableThenRotateKeys(t *testing.T) {
 	c.plugin(t, "status").Exits(0, file, "kubectl secrets rotate-keys").Lacks("kubeadm upgrade")
 
 	// kubeadm itself shows what an upgrade would make of its record.
-	record := c.kubectl(t, "", "get", "configmap", "kubeadm-config", "-n", "kube-system", "-o", "jsonpath={.data.ClusterConfiguration}").Stdout
+	record := c.kubectl(t, "", "get", "configmap", "kubeadm-config", "-n", "kube-system", "-o",
+		"jsonpath={.data.ClusterConfiguration}").Stdout
 	harness.Must(t, first.WriteFile("/run/upgrade.yaml", []byte(record)))
-	harness.Capture(t, first.Command(t.Context(), "env", "KUBEADM_INIT_DRYRUN_DIR=/run/upgrade",
-		"kubeadm", "init", "phase", "control-plane", "apiserver", "--config=/run/upgrade.yaml", "--dry-run")).Exits(0).Lacks("unknown field")
+	harness.Capture(t, first.Command(t.Context(), "env", "KUBEADM_INIT_DRYRUN_DIR=/run/upgrade", "kubeadm", "init",
+		"phase", "control-plane", "apiserver", "--config=/run/upgrade.yaml",
+		"--dry-run")).Exits(0).Lacks("unknown field")
 	harness.Capture(t, first.Command(t.Context(), "cat", "/run/upgrade/kube-apiserver.yaml")).
 		Exits(0, "--encryption-provider-config="+file, "--encryption-provider-config-automatic-reload=true", "mountPath: "+folder+"\n")
 
@@ -56,10 +58,12 @@ func TestEnableThenRotateKeys(t *testing.T) {
 	// The node loses the file under its running server.
 	config := c.config(t, file)
 	harness.Must(t, os.Remove(first.Path(file)))
-	c.plugin(t, "status", "--encryption-config=auto", "--yes", "--check").Exits(1, "will not start again", "kubectl secrets enable")
+	c.plugin(t, "status", "--encryption-config=auto", "--yes", "--check").
+		Exits(1, "will not start again", "kubectl secrets enable")
 	joining := t.TempDir() + file
 	t.Log(c.pluginAs(t, account, "enable", "--yes", "--join", joining, patient).Exits(0, "node://cp1"+file, joining))
-	if given, err := os.ReadFile(joining); err != nil || !bytes.Equal(given, config) || !bytes.Equal(c.config(t, file), config) {
+	if given, err := os.ReadFile(joining); err != nil || !bytes.Equal(given, config) ||
+		!bytes.Equal(c.config(t, file), config) {
 		t.Errorf("want the same config back, and on the node that joins: %v", err)
 	}
 	c.noPodLeft(t, "")
@@ -78,7 +82,11 @@ func TestEnableWithAManifestThatDoesNotStart(t *testing.T) {
 	before, err := os.ReadFile(first.Path(manifest))
 	harness.Must(t, err)
 
-	t.Log(c.plugin(t, "enable", "--yes", "--wait-timeout=90s").Exits(1, "restored its previous manifest", "permission denied").Lacks("add the lines"))
+	t.Log(
+		c.plugin(t, "enable", "--yes", "--wait-timeout=90s").
+			Exits(1, "restored its previous manifest", "permission denied").
+			Lacks("add the lines"),
+	)
 	if after, err := os.ReadFile(first.Path(manifest)); err != nil || !bytes.Equal(after, before) {
 		t.Fatalf("the manifest was not restored: %v\n%s", err, after)
 	}

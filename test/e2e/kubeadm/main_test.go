@@ -24,7 +24,8 @@ type cluster struct{ *testkubeadm.Cluster }
 // test restarts its API servers.
 func TestWithAutomaticReload(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, testkubeadm.Options{EncryptionConfig: testplane.EncryptionConfig("key1"), AutomaticReload: true})
+	c := startCluster(t,
+		testkubeadm.Options{EncryptionConfig: testplane.EncryptionConfig("key1"), AutomaticReload: true})
 	c.kubectl(t, "", "taint", "nodes", "--all", "node-role.kubernetes.io/control-plane-")
 	// doctor and the jobs look at every Secret, and status takes the config away, so these run alone.
 	t.Run("doctor", c.testDoctor)

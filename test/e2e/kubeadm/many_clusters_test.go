@@ -24,7 +24,8 @@ func (c cluster) jobsForManyClusters(t *testing.T) func(name string, more ...str
 	return func(name string, more ...string) harness.Result {
 		token := strings.TrimSpace(c.kubectl(t, "", "create", "token", name, "-n", jobNamespace).Stdout)
 		account, kubeconfig := c.writeKubeconfig(t, c.Config.Host, token), filepath.Join(t.TempDir(), "kubeconfig")
-		harness.Must(t, testplane.MergeKubeconfigs(kubeconfig, map[string]string{"prod": account, "prod-again": account}))
+		harness.Must(t,
+			testplane.MergeKubeconfigs(kubeconfig, map[string]string{"prod": account, "prod-again": account}))
 		job, err := c.Client.BatchV1().CronJobs(jobNamespace).Get(t.Context(), name, metav1.GetOptions{})
 		harness.Must(t, err)
 		pod := job.Spec.JobTemplate.Spec.Template.Spec

@@ -38,7 +38,8 @@ func (c cluster) testRotateKeysUnderLoad(t *testing.T) {
 	stopTraffic, start := c.steadyTraffic(t, secrets), time.Now()
 	result := c.pluginAs(t, account, "rotate-keys", "--yes", patient)
 	requests, took := stopTraffic(), time.Since(start).Round(time.Second)
-	t.Logf("%s\nOn %d nodes it took %s, beside %d requests.", result.Exits(0, "kubeadm", "node://cp1"+testkubeadm.ConfigPath), len(c.Nodes), took, requests)
+	t.Logf("%s\nOn %d nodes it took %s, beside %d requests.",
+		result.Exits(0, "kubeadm", "node://cp1"+testkubeadm.ConfigPath), len(c.Nodes), took, requests)
 
 	if c.onlyKey(t, testkubeadm.ConfigPath) == "key1" || c.serverContainers(t) != running {
 		t.Error("want a new key, and no restart")
@@ -81,7 +82,8 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	c.seed(t, 50)
 	running, runJob := c.serverContainers(t), c.jobsForManyClusters(t)
 	runJob("doctor-all-contexts", "--strict").Exits(1, "2 of 2 clusters")
-	if asked := c.plugin(t, "rotate-keys").Exits(2, "restart", "--yes"); strings.Contains(asked.Stderr, "only API server") != (len(c.Nodes) == 1) {
+	if asked := c.plugin(t, "rotate-keys").
+		Exits(2, "restart", "--yes"); strings.Contains(asked.Stderr, "only API server") != (len(c.Nodes) == 1) {
 		t.Errorf("it must say whether the API will be away: %s", asked)
 	}
 	runJob("rotate-keys").Exits(2, "no recipient is remembered")
@@ -91,7 +93,8 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	c.noPodLeft(t, "")
 
 	var broken atomic.Bool
-	command := c.Enter(harness.Command(t, c.proxyThatBreaksAWrite(t, &broken), "rotate-keys", "--yes", "-v=10", patient))
+	command := c.Enter(
+		harness.Command(t, c.proxyThatBreaksAWrite(t, &broken), "rotate-keys", "--yes", "-v=10", patient))
 	wait := harness.Background(t, command)
 	// The kill comes while some servers write with the new key, and before any Secret is rewritten.
 	eventually(t, func() error {
@@ -112,7 +115,9 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	// A restart that it had set off goes on without it.
 	eventually(t, func() error {
 		pods, err := c.Client.CoreV1().Pods(metav1.NamespaceSystem).List(t.Context(), metav1.ListOptions{})
-		if err == nil && slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Spec.HostPID && pod.Status.Phase != corev1.PodSucceeded }) {
+		if err == nil &&
+			slices.ContainsFunc(pods.Items,
+				func(pod corev1.Pod) bool { return pod.Spec.HostPID && pod.Status.Phase != corev1.PodSucceeded }) {
 			return errors.New("an API server is being restarted")
 		}
 		return errors.Join(err, c.ready(t))
@@ -129,7 +134,8 @@ func TestRotateKeysWithRestartsABrokenStreamAndAKill(t *testing.T) {
 	c.storedOnlyUnder(t, key)
 	runJob("doctor-all-contexts", "-o=json").Exits(0, key)
 	harness.Must(t, c.Snapshot(t.Context(), user+"/snapshot.db"))
-	harness.Run(t, "", "status", "--check", "--etcd-snapshot", user+"/snapshot.db", "--identity", user+"/age.key").Exits(0, key)
+	harness.Run(t, "", "status", "--check", "--etcd-snapshot", user+"/snapshot.db", "--identity", user+"/age.key").
+		Exits(0, key)
 }
 
 // proxyThatBreaksAWrite returns a kubeconfig through which the first stream with a config for a node is cut short.
@@ -144,7 +150,9 @@ func (c cluster) proxyThatBreaksAWrite(t *testing.T, broken *atomic.Bool) string
 	proxy := httputil.NewSingleHostReverseProxy(server)
 	proxy.Transport, proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
 	proxy.ModifyResponse = func(response *http.Response) error {
-		if stream, is := response.Body.(io.ReadWriteCloser); is && response.Request.URL.Query().Get("stdin") == "true" && !broken.Swap(true) {
+		if stream, is := response.Body.(io.ReadWriteCloser); is &&
+			response.Request.URL.Query().Get("stdin") == "true" &&
+			!broken.Swap(true) {
 			response.Body = cutShort{stream}
 		}
 		return nil

@@ -21,7 +21,9 @@ func (c cluster) testStatusThroughPods(t *testing.T) {
 	harness.Must(t, err)
 	harness.Must(t, c.Load(t.Context(), testkubeadm.Image{Name: "test.invalid/shell:1", Program: busybox, Shell: true}))
 	status("--node-image=test.invalid/shell:1", "--node-namespace=default").Exits(0, "key1")
-	status("--node-image=test.invalid/pause:local").Exits(2, "the Pod kube-system/kubectl-secrets-", "/bin/sh", "ssh://cp1/")
+	status(
+		"--node-image=test.invalid/pause:local",
+	).Exits(2, "the Pod kube-system/kubectl-secrets-", "/bin/sh", "ssh://cp1/")
 
 	file := c.Nodes[0].Path(testkubeadm.ConfigPath)
 	harness.Must(t, os.Rename(file, file+".away"))

@@ -48,7 +48,11 @@ func (c cluster) testSyncCertProvesEveryPod(t *testing.T) {
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", dir, "./testdata/tlsserver")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	harness.Capture(t, build).Exits(0)
-	harness.Must(t, c.Load(t.Context(), testkubeadm.Image{Name: "test.invalid/tlsserver:1", Program: filepath.Join(dir, "tlsserver")}))
+	harness.Must(
+		t,
+		c.Load(t.Context(),
+			testkubeadm.Image{Name: "test.invalid/tlsserver:1", Program: filepath.Join(dir, "tlsserver")}),
+	)
 
 	ca := testcert.NewCA("ca")
 	old, renewed := ca.Issue(host, testcert.Hosts(host)), ca.Issue(host, testcert.Hosts(host))
@@ -59,7 +63,9 @@ func (c cluster) testSyncCertProvesEveryPod(t *testing.T) {
 	}
 	// serve asks each Pod at its own address, as a client that trusts the CA.
 	serve := func(app string, want *testcert.Pair) error {
-		pods, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + app})
+		pods, err := c.Client.CoreV1().
+			Pods(namespace).
+			List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + app})
 		serving := 0
 		for _, pod := range pods.Items {
 			if pod.DeletionTimestamp != nil || pod.Status.PodIP == "" {
@@ -70,7 +76,8 @@ func (c cluster) testSyncCertProvesEveryPod(t *testing.T) {
 				return err
 			}
 			connection := tls.Client(socket, &tls.Config{ServerName: host, RootCAs: ca.Pool()})
-			if connection.HandshakeContext(t.Context()) == nil && connection.ConnectionState().PeerCertificates[0].Equal(want.Cert) {
+			if connection.HandshakeContext(t.Context()) == nil &&
+				connection.ConnectionState().PeerCertificates[0].Equal(want.Cert) {
 				serving++
 			}
 			connection.Close()
@@ -83,7 +90,8 @@ func (c cluster) testSyncCertProvesEveryPod(t *testing.T) {
 
 	c.kubectl(t, "", "create", "namespace", namespace)
 	syncCert(old, "--create").Exits(0, "Not verified")
-	c.kubectl(t, fmt.Sprintf(tlsServer, "reloads", true)+"---"+fmt.Sprintf(tlsServer, "keeps", false), "create", "-n", namespace, "-f", "-")
+	c.kubectl(t, fmt.Sprintf(tlsServer, "reloads", true)+"---"+fmt.Sprintf(tlsServer, "keeps", false), "create", "-n",
+		namespace, "-f", "-")
 	eventually(t, func() error { return errors.Join(serve("reloads", old), serve("keeps", old)) })
 	syncCert(old, "--strict").Exits(0, "Verified.", "4 Pods")
 
@@ -92,9 +100,13 @@ func (c cluster) testSyncCertProvesEveryPod(t *testing.T) {
 	harness.Must(t, serve("keeps", old))
 	c.plugin(t, "sync-cert", "web", "-n", namespace, "--check").Exits(1, "not served for 2 of 4 Pods")
 
-	t.Log(syncCert(renewed, "--restart-stale", "--strict").Exits(0, "keeps went on serving an old certificate", "Verified."))
+	t.Log(
+		syncCert(renewed, "--restart-stale",
+			"--strict").Exits(0, "keeps went on serving an old certificate", "Verified."),
+	)
 	harness.Must(t, serve("keeps", renewed))
-	generations := c.kubectl(t, "", "get", "deployment", "keeps", "reloads", "-n", namespace, "-o", "jsonpath={.items[*].metadata.generation}").Stdout
+	generations := c.kubectl(t, "", "get", "deployment", "keeps", "reloads", "-n", namespace, "-o",
+		"jsonpath={.items[*].metadata.generation}").Stdout
 	if strings.TrimSpace(generations) != "2 1" {
 		t.Errorf("the generations of keeps and reloads are %s: only the first should have been rolled", generations)
 	}

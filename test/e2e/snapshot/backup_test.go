@@ -94,7 +94,9 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 	c.must(err)
 	block := func(text string) string { return harness.Runbook(t, "snapshots", text) }
 	harness.Kubectl(t, c.Plane, "", "apply", "--validate=false", "-f", harness.Root+"/deploy/rbac/rotation.yaml")
-	operator, backUp := harness.As(t, c.Plane, "kubectl-secrets-rotate"), "backup --backup-recipient "+c.identity.Recipient().String()
+	operator, backUp := harness.As(t, c.Plane,
+		"kubectl-secrets-rotate"), "backup --backup-recipient "+c.identity.Recipient().
+		String()
 	c.ageKey("other.key")
 
 	c.run("prepare --wait=false").Exits(0, "kubectl secrets backup --backup-recipient KEY")
@@ -103,7 +105,9 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 	c.run(backUp+" --dry-run --to copy.age").Exits(0, "dry run")
 	c.snapshotsCarryKeys(false)
 
-	c.as(operator, backUp+" --to copy.age").Exits(0, "kubectl-secrets-keys", "with keys in plaintext").Lacks(testplane.KeyBytes("old"))
+	c.as(operator, backUp+" --to copy.age").
+		Exits(0, "kubectl-secrets-keys", "with keys in plaintext").
+		Lacks(testplane.KeyBytes("old"))
 	c.snapshotsCarryKeys(true)
 	c.run("backup --to copy.age").Exits(2, "exists")
 	c.run("backup --identity age.key").Exits(0, "--yes")
@@ -123,8 +127,13 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 		return nil
 	}
 	c.file("leaked.db", leaked)
-	c.paste(carriesEveryKey, "new_public_key="+harness.AgeKey(t, c.dir+"/new.key"),
-		block("leaked.db -A"), block("$new_public_key"), block("--min-key-age 0")).Exits(0, "secret-000019", "Retired old")
+	c.paste(
+		carriesEveryKey,
+		"new_public_key="+harness.AgeKey(t, c.dir+"/new.key"),
+		block("leaked.db -A"),
+		block("$new_public_key"),
+		block("--min-key-age 0"),
+	).Exits(0, "secret-000019", "Retired old")
 	c.must(carriesEveryKey())
 	if names := c.plaintextBackups(); len(names) > 0 {
 		t.Fatalf("%s hold keys in plaintext", names)
@@ -157,7 +166,8 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	c.paste(nothing, harness.Runbook(t, "backups", "age-keygen")).Exits(0, "ConfigMap kube-system/kubectl-secrets-keys")
 
 	// The copy moves out of a kind that gets encrypted.
-	c.run("enable --resources secrets,configmaps -o json", c.reload(nothing)).Exits(0, "Lease kube-system/kubectl-secrets-keys")
+	c.run("enable --resources secrets,configmaps -o json", c.reload(nothing)).
+		Exits(0, "Lease kube-system/kubectl-secrets-keys")
 	config := c.read(c.path())
 	c.snapshotsCarryKeys(true)
 	c.compact()
@@ -202,7 +212,11 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 func TestEnableGivesTheConfigToANodeThatLacksIt(t *testing.T) {
 	t.Parallel()
 	config := testplane.EncryptionConfig("old")
-	c := cluster{Plane: harness.Plane(t, testplane.Options{EncryptionConfig: config, Servers: 2}), t: t, dir: t.TempDir()}
+	c := cluster{
+		Plane: harness.Plane(t, testplane.Options{EncryptionConfig: config, Servers: 2}),
+		t:     t,
+		dir:   t.TempDir(),
+	}
 	c.create(named("db", "hunter2"))
 	const list = ".recipients"
 	first, second := c.path(), c.Servers[1].EncryptionConfigPath
@@ -216,7 +230,8 @@ func TestEnableGivesTheConfigToANodeThatLacksIt(t *testing.T) {
 	}
 
 	c.must(errors.Join(os.Remove(second), os.Remove(second+list)))
-	c.run("enable --dry-run --join new/enc.yaml"+servers).Exits(0, "Would give the config to "+second, "to new/enc.yaml")
+	c.run("enable --dry-run --join new/enc.yaml"+servers).
+		Exits(0, "Would give the config to "+second, "to new/enc.yaml")
 	if _, err := os.Stat(second); err == nil {
 		t.Fatal("the dry run wrote the config")
 	}

@@ -117,7 +117,10 @@ func (c cluster) create(secret *corev1.Secret) *corev1.Secret {
 }
 
 func named(name, password string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"password": []byte(password)}}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Data:       map[string][]byte{"password": []byte(password)},
+	}
 }
 
 func TestAnIdentityOpensOnlyWhatItsKeysDecrypt(t *testing.T) {
@@ -178,7 +181,10 @@ func TestExtract(t *testing.T) {
 	secrets := c.Client.CoreV1().Secrets("default")
 	want := named("db", "first")
 	want.Type, want.Immutable, want.Labels = "example.com/db", new(false), map[string]string{"app": "no"}
-	want.Annotations = map[string]string{"note": "a\n\u202eb", "kubectl-secrets.io/orphan-since": "2020-01-01T00:00:00Z"}
+	want.Annotations = map[string]string{
+		"note":                            "a\n\u202eb",
+		"kubectl-secrets.io/orphan-since": "2020-01-01T00:00:00Z",
+	}
 	want.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: "gone", UID: "1"}}
 	want = c.create(want)
 	want.Data = map[string][]byte{"password": []byte("hunter2"), "y": {0, 255}, "empty": {}}

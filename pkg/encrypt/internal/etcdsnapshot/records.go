@@ -19,7 +19,8 @@ const pathField, valueField = 1, 5
 func parseRecord(data []byte) (r record, ok bool) {
 	for last := protowire.Number(0); len(data) > 0; {
 		field, kind, n := protowire.ConsumeTag(data)
-		if n < 0 || field <= last || last == 0 && field != pathField || (kind == protowire.BytesType) != (field == pathField || field == valueField) {
+		if n < 0 || field <= last || last == 0 && field != pathField ||
+			(kind == protowire.BytesType) != (field == pathField || field == valueField) {
 			return r, false
 		}
 		number, m := protowire.ConsumeVarint(data[n:])

@@ -34,7 +34,9 @@ func (f *File) Scan(ctx context.Context, visit func(path string, value []byte)) 
 //
 // Telling the last write from earlier ones takes remembering the paths. So that this does
 // not grow with the file, a large one is walked several times, each for a share of the paths.
-func (f *File) ScanHistory(ctx context.Context, under string, visit func(path string, value []byte, deleted bool)) error {
+func (f *File) ScanHistory(
+	ctx context.Context, under string, visit func(path string, value []byte, deleted bool),
+) error {
 	all, wanted, prefix := 0, 0, []byte(under)
 	err := f.walkBackwards(ctx, func(r record, _ bool) {
 		if all++; bytes.HasPrefix(r.path, prefix) {

@@ -33,7 +33,12 @@ type File struct {
 
 // Open checks that the file is whole. prefix is kube-apiserver's --etcd-prefix.
 func Open(ctx context.Context, name, prefix string) (*File, error) {
-	f := &File{name: name, prefix: strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/") + "/", keysAtOnce: 200_000, bytesAtOnce: 2 << 20}
+	f := &File{
+		name:        name,
+		prefix:      strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/") + "/",
+		keysAtOnce:  200_000,
+		bytesAtOnce: 2 << 20,
+	}
 	info, err := os.Stat(name)
 	if err != nil {
 		return nil, err
@@ -109,5 +114,6 @@ func (f *File) checkSum(ctx context.Context, file io.Reader) error {
 }
 
 func (f *File) damaged(cause error) error {
-	return problem.Failf("the snapshot %s is truncated or damaged: %w", f.name, cause).Hintf("copy it again, or use another")
+	return problem.Failf("the snapshot %s is truncated or damaged: %w", f.name, cause).
+		Hintf("copy it again, or use another")
 }

@@ -45,7 +45,9 @@ func database(t testing.TB, bucket string, writes []write) []byte {
 			if w.value == "" {
 				revision = append(revision, 't')
 			} else {
-				kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease = []byte(w.value), 1, int64(i+1), 1, int64(i%2)
+				kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease = []byte(w.value), 1, int64(
+					i+1,
+				), 1, int64(i%2)
 			}
 			data, err := proto.Marshal(kv)
 			must(t, err)
@@ -182,7 +184,11 @@ func TestRemnantsAreTheValuesThatLostTheirStart(t *testing.T) {
 		f, err := open(t, slices.Concat(live, c.free))
 		must(t, err)
 		got := ""
-		must(t, f.Remnants(t.Context(), func(rest []byte, ends bool) { got += fmt.Sprintf("%s %v;", rest[len(rest)-3:], ends) }))
+		must(
+			t,
+			f.Remnants(t.Context(),
+				func(rest []byte, ends bool) { got += fmt.Sprintf("%s %v;", rest[len(rest)-3:], ends) }),
+		)
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

@@ -88,7 +88,8 @@ func (f *Found) add(sealed []byte, identities agefile.Identities) {
 func (f Found) Sources() (sources []backups.Source) {
 	for _, c := range f.Configs {
 		local := slices.DeleteFunc(c.Materials(), func(m config.Material) bool { return !m.Key.Provider.IsLocal() })
-		sources = append(sources, backups.Source{Name: Source, Encrypted: true, Forgeable: true, Config: c, Keys: local})
+		sources = append(sources,
+			backups.Source{Name: Source, Encrypted: true, Forgeable: true, Config: c, Keys: local})
 	}
 	return append(sources, slices.Repeat([]backups.Source{{Name: Source, Encrypted: true, Locked: true}}, f.Locked)...)
 }

@@ -61,7 +61,8 @@ func (k Kind) String() string { return k.Name + " " + metav1.NamespaceSystem + "
 // entry has a key that only reads is passed over, since that key may write next.
 func Choose(layouts ...config.Layout) (Kind, bool) {
 	for _, kind := range Kinds {
-		if !slices.ContainsFunc(layouts, func(l config.Layout) bool { return l.Covers(kind.Resource.GroupResource()) }) {
+		if !slices.ContainsFunc(layouts,
+			func(l config.Layout) bool { return l.Covers(kind.Resource.GroupResource()) }) {
 			return kind, true
 		}
 	}
@@ -184,7 +185,8 @@ func Write(
 	}
 	c := copyIn(kind, stored.GetAnnotations())
 	if !c.IsCurrent(recipients, configs...) {
-		return Copy{}, fmt.Errorf("the %s was not stored as it was sent: an admission webhook may have changed it", kind)
+		return Copy{}, fmt.Errorf("the %s was not stored as it was sent: an admission webhook may have changed it",
+			kind)
 	}
 	return c, nil
 }

@@ -39,7 +39,8 @@ func configOf(entries ...string) *config.Config {
 		case "reads":
 			providers = "identity: {}, " + providers
 		}
-		text += "- {resources: " + string(must(json.Marshal(strings.Fields(resources)))) + ", providers: [" + providers + "]}\n"
+		text += "- {resources: " + string(
+			must(json.Marshal(strings.Fields(resources)))) + ", providers: [" + providers + "]}\n"
 	}
 	return must(config.Parse([]byte(text)))
 }
@@ -56,7 +57,8 @@ func TestTheKindIsOneThatStaysPlaintext(t *testing.T) {
 		"events=identity,*.*=a":                "",
 		"configmaps=identity,configmaps *.a=a": "Lease",
 	} {
-		if kind, ok := Choose(configOf(strings.Split(entries, ",")...).Layout); kind.Name != want || ok != (want != "") {
+		if kind, ok := Choose(configOf(strings.Split(entries, ",")...).Layout); kind.Name != want ||
+			ok != (want != "") {
 			t.Errorf("%s: got %q, want %q", entries, kind.Name, want)
 		}
 	}

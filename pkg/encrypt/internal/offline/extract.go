@@ -194,7 +194,8 @@ func (e *Extraction) shortfall(s Selection, ring keyring) error {
 			failures = append(failures, fmt.Errorf("%s/%s %s", listed.Namespace, listed.Name, reason))
 		}
 		if listed.State == NoKey && advice == nil {
-			advice = append(advice, ring.whereElse(), problem.Sayf("a file or folder with more keys can be given as --from"))
+			advice = append(advice, ring.whereElse(),
+				problem.Sayf("a file or folder with more keys can be given as --from"))
 		}
 	}
 	if shut > mostNamed {

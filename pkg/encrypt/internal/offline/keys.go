@@ -77,7 +77,8 @@ func (k keyring) whereElse() problem.Advice {
 	case locked >= 0:
 		return problem.Sayf("pass the --identity that opens the backup %s", k.Others[locked].Name)
 	case k.keyCopy() == KeyCopyAbsent && len(k.Configs) == 0:
-		return problem.Sayf("pass --encryption-config, or backups as --backup-dir: the snapshot does not carry its keys")
+		return problem.Sayf(
+			"pass --encryption-config, or backups as --backup-dir: the snapshot does not carry its keys")
 	}
 	return problem.Sayf("look for a config or a backup from the time of the snapshot")
 }

@@ -145,7 +145,8 @@ func (s *Status) describeKeys(ring keyring, live decrypt.Examination) {
 		s.Next = slices.Insert(s.Next, 0, ring.whereElse())
 	}
 	if live.Count(decrypt.Named) > 0 {
-		s.NotChecked = append(s.NotChecked, "whether the KMS still has the keys; only its plugin can decrypt those objects")
+		s.NotChecked = append(s.NotChecked,
+			"whether the KMS still has the keys; only its plugin can decrypt those objects")
 	}
 }
 

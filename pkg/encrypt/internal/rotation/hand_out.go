@@ -53,7 +53,8 @@ func (s situation) configOfTheServers() []Version {
 			}
 		}
 		for _, v := range versions {
-			if slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool { return server.Hash == v.Hash }) {
+			if slices.ContainsFunc(s.Servers.Reached(),
+				func(server apiservers.Server) bool { return server.Hash == v.Hash }) {
 				return []Version{v}
 			}
 		}
@@ -86,7 +87,8 @@ func (s situation) handOut() Action {
 }
 
 func (s situation) checkNoBackupIsLocked() Action {
-	configured := slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool { return server.Hash != "" })
+	configured := slices.ContainsFunc(s.Servers.Reached(),
+		func(server apiservers.Server) bool { return server.Hash != "" })
 	if s.goal.Command != Enable || s.at.Hash != "" || !configured || s.locked() == 0 {
 		return nil
 	}
@@ -102,8 +104,11 @@ func (s situation) handOutLosesNoKey() (string, Action) {
 	}
 	for _, m := range c.File.Materials() {
 		if isKey(m.Key) && !slices.ContainsFunc(s.request.to.File.Materials(), m.SameBytes) {
-			return "", refuse(BadRequest, problem.Refusef("%s exists, and has the key %s, which this cluster's config lacks",
-				c.ID, m.Key).Hintf("if no API server reads that file, move it away and run the same command again"))
+			return "", refuse(
+				BadRequest,
+				problem.Refusef("%s exists, and has the key %s, which this cluster's config lacks",
+					c.ID, m.Key).Hintf("if no API server reads that file, move it away and run the same command again"),
+			)
 		}
 	}
 	return "", nil
@@ -131,14 +136,16 @@ func (s situation) allLostTheirFlags() bool {
 
 // awaitsMendedServers is true once this run has given a node what its server needs to come back.
 func (s situation) awaitsMendedServers() bool {
-	return s.goal.Command == Enable && s.goal.Wait && s.Run.Edits == nil && (s.Run.HandedOut != nil || s.Run.Reloaded != nil)
+	return s.goal.Command == Enable && s.goal.Wait && s.Run.Edits == nil &&
+		(s.Run.HandedOut != nil || s.Run.Reloaded != nil)
 }
 
 // joinWarnings are for a path at which kubeadm will not look.
 func (s situation) joinWarnings() (warnings []problem.Advice) {
 	for _, c := range s.Joining {
 		if path := s.Distribution.PathForJoining(); path != "" && path != c.Path {
-			warnings = append(warnings, problem.Sayf("the new node's API server will look for the config at %s, not at %s", path, c.Path))
+			warnings = append(warnings,
+				problem.Sayf("the new node's API server will look for the config at %s, not at %s", path, c.Path))
 		}
 	}
 	return warnings

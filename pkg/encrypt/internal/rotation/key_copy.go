@@ -21,9 +21,11 @@ func (s situation) backUp() Action {
 	}
 	for _, server := range s.Servers.Servers {
 		if !s.isKnown(server) || server.Unconfigured() {
-			refusal := problem.Refusef("these may not be the keys that API server %s uses: %s", server.Name, s.whyUnknown(server))
+			refusal := problem.Refusef("these may not be the keys that API server %s uses: %s", server.Name,
+				s.whyUnknown(server))
 			if server.ReportsHash() {
-				return refuse(ForeignConfig, refusal.Hintf("%s", checkSameCluster).Then("to see what differs", problem.Plugin("status")))
+				return refuse(ForeignConfig,
+					refusal.Hintf("%s", checkSameCluster).Then("to see what differs", problem.Plugin("status")))
 			}
 			return refuse(Unproven, refusal.Hintf("%s", giveOwnCopy))
 		}
@@ -64,17 +66,22 @@ func (s situation) keyCopyHasTheKeys() (string, Action) {
 func (s situation) keyCopyLosesNoKey() (string, Action) {
 	to := s.request.to
 	kept := func(fingerprint string) bool {
-		return slices.ContainsFunc(to.Layout.Keys(), func(key config.Key) bool { return to.Fingerprint(key) == fingerprint })
+		return slices.ContainsFunc(to.Layout.Keys(),
+			func(key config.Key) bool { return to.Fingerprint(key) == fingerprint })
 	}
-	if s.request.change != nil || s.request.handedTo != nil || all(s.KeyCopy.Fingerprints, kept) || s.goal.Command == Recover {
+	if s.request.change != nil || s.request.handedTo != nil || all(s.KeyCopy.Fingerprints, kept) ||
+		s.goal.Command == Recover {
 		return "", nil
 	}
 	if next := s.checkAllReadable(to, false); next != nil {
 		return "", next
 	}
 	if r := s.Run.ReadBack; r != nil && len(r.Failures) > 0 && !s.goal.AllowUnserved {
-		return "", refuse(Unreadable, problem.Refusef("%s cannot be read, and the encrypted copy in the cluster has a key "+
-			"that the config lacks", r.Failures[0].Path()).Then("to put that key back", Recover.run()))
+		return "", refuse(
+			Unreadable,
+			problem.Refusef("%s cannot be read, and the encrypted copy in the cluster has a key "+
+				"that the config lacks", r.Failures[0].Path()).Then("to put that key back", Recover.run()),
+		)
 	}
 	return "", nil
 }

@@ -12,7 +12,14 @@ import (
 )
 
 // trustDirs are mounted by kubeadm itself, on a node that has them.
-var trustDirs = []string{"/etc/ssl/certs", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates"}
+var trustDirs = []string{
+	"/etc/ssl/certs",
+	"/etc/pki/ca-trust",
+	"/etc/pki/tls/certs",
+	"/etc/ca-certificates",
+	"/usr/share/ca-certificates",
+	"/usr/local/share/ca-certificates",
+}
 
 // clusterConfiguration has the fields that matter here.
 type clusterConfiguration struct {
@@ -102,7 +109,8 @@ func Unrecorded(text string, setup Setup) (string, error) {
 func OtherUnrecordedMounts(text string, server Server) (dirs []string) {
 	_, c, err := parseConfiguration(text)
 	for _, mount := range server.Mounts {
-		if err == nil && mount.HostPath != "" && mount != server.Mount && !c.mounts(Setup{ConfigFlag: mount.MountPath, Mount: mount}) {
+		if err == nil && mount.HostPath != "" && mount != server.Mount &&
+			!c.mounts(Setup{ConfigFlag: mount.MountPath, Mount: mount}) {
 			dirs = append(dirs, mount.HostPath)
 		}
 	}
@@ -122,7 +130,8 @@ func addToConfiguration(d document, c clusterConfiguration, setup Setup) {
 			*at(d.top(), yaml.ScalarNode, "apiServer", "extraArgs", name) = *scalar(value)
 		default:
 			args := at(d.top(), yaml.SequenceNode, "apiServer", "extraArgs")
-			args.Content = slices.DeleteFunc(args.Content, func(item *yaml.Node) bool { n := fieldOf(item, "name"); return n != nil && n.Value == name })
+			args.Content = slices.DeleteFunc(args.Content,
+				func(item *yaml.Node) bool { n := fieldOf(item, "name"); return n != nil && n.Value == name })
 			appendObject(args, field("name", name), field("value", value))
 		}
 	}
@@ -137,8 +146,14 @@ func addToConfiguration(d document, c clusterConfiguration, setup Setup) {
 	if setup.Mount.MountPath == setup.ConfigFlag {
 		pathType = "File"
 	}
-	appendObject(at(d.top(), yaml.SequenceNode, "apiServer", "extraVolumes"), field("hostPath", setup.Mount.HostPath),
-		field("mountPath", setup.Mount.MountPath), field("name", volumeName(taken)), field("pathType", pathType), readOnly())
+	appendObject(
+		at(d.top(), yaml.SequenceNode, "apiServer", "extraVolumes"),
+		field("hostPath", setup.Mount.HostPath),
+		field("mountPath", setup.Mount.MountPath),
+		field("name", volumeName(taken)),
+		field("pathType", pathType),
+		readOnly(),
+	)
 }
 
 func editConfiguration(text string, setup Setup) (string, error) {
@@ -148,12 +163,14 @@ func editConfiguration(text string, setup Setup) (string, error) {
 	}
 	for _, volume := range c.APIServer.ExtraVolumes {
 		if path.Clean(volume.MountPath) == setup.Mount.MountPath && !c.mounts(setup) {
-			return "", fmt.Errorf("%s mounts %s at %s, where the API servers have %s", KubeadmConfig, volume.HostPath, volume.MountPath, setup.Mount.HostPath)
+			return "", fmt.Errorf("%s mounts %s at %s, where the API servers have %s", KubeadmConfig, volume.HostPath,
+				volume.MountPath, setup.Mount.HostPath)
 		}
 	}
 	addToConfiguration(d, c, setup)
 	if missing, err := Unrecorded(d.String(), setup); err != nil || missing != "" {
-		return "", errors.New("the ClusterConfiguration in " + KubeadmConfig + " has a form that cannot be edited safely")
+		return "", errors.New(
+			"the ClusterConfiguration in " + KubeadmConfig + " has a form that cannot be edited safely")
 	}
 	return d.String(), nil
 }

@@ -18,7 +18,11 @@ const ManifestPath = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 
 // SetupFor mounts the folder of a node's file under the same name, and reloads it automatically.
 func SetupFor(file string) Setup {
-	return Setup{ConfigFlag: file, AutomaticReload: true, Mount: Mount{HostPath: path.Dir(file), MountPath: path.Dir(file)}}
+	return Setup{
+		ConfigFlag:      file,
+		AutomaticReload: true,
+		Mount:           Mount{HostPath: path.Dir(file), MountPath: path.Dir(file)},
+	}
 }
 
 func (s Setup) flags() []string {
@@ -36,9 +40,12 @@ func addToManifest(d document, index int, flagsField string, setup Setup, volume
 	if volume == "" {
 		return
 	}
-	appendObject(at(container, yaml.SequenceNode, "volumeMounts"), field("mountPath", setup.Mount.MountPath), field("name", volume), readOnly())
-	hostPath := object(slices.Concat(field("path", setup.Mount.HostPath), field("type", string(corev1.HostPathDirectoryOrCreate)))...)
-	appendObject(at(d.top(), yaml.SequenceNode, "spec", "volumes"), []*yaml.Node{scalar("hostPath"), hostPath}, field("name", volume))
+	appendObject(at(container, yaml.SequenceNode, "volumeMounts"), field("mountPath", setup.Mount.MountPath),
+		field("name", volume), readOnly())
+	hostPath := object(
+		slices.Concat(field("path", setup.Mount.HostPath), field("type", string(corev1.HostPathDirectoryOrCreate)))...)
+	appendObject(at(d.top(), yaml.SequenceNode, "spec", "volumes"), []*yaml.Node{scalar("hostPath"), hostPath},
+		field("name", volume))
 }
 
 // editManifest gives the API server the config at that path of the node. It also returns where the
@@ -65,23 +72,29 @@ func editManifest(manifest []byte, file string) (edited []byte, url string, err 
 	case present.MountPath != "" && present.MountPath != file && present.HostPath == present.MountPath:
 		// The server sees the node's folder already.
 	case within(present.MountPath, setup.Mount.MountPath) || setup.Mount.MountPath == "/etc":
-		return nil, "", fmt.Errorf("the container needs %s for something else: keep the config in a folder of its own", setup.Mount.MountPath)
+		return nil, "", fmt.Errorf("the container needs %s for something else: keep the config in a folder of its own",
+			setup.Mount.MountPath)
 	default:
 		var taken []string
 		for _, v := range want.Spec.Volumes {
 			taken = append(taken, v.Name)
 		}
 		volume = volumeName(taken)
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: setup.Mount.MountPath, ReadOnly: true})
+		container.VolumeMounts = append(container.VolumeMounts,
+			corev1.VolumeMount{Name: volume, MountPath: setup.Mount.MountPath, ReadOnly: true})
 		want.Spec.Volumes = append(want.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: setup.Mount.HostPath, Type: new(corev1.HostPathDirectoryOrCreate)},
+			HostPath: &corev1.HostPathVolumeSource{
+				Path: setup.Mount.HostPath,
+				Type: new(corev1.HostPathDirectoryOrCreate),
+			},
 		}})
 	}
 	flags, flagsField := &container.Command, "command"
 	if len(container.Args) > 0 {
 		flags, flagsField = &container.Args, "args"
 	}
-	if len(*flags) == 0 || !strings.HasPrefix((*flags)[len(*flags)-1], "--") && slices.Contains(container.Command, "-c") {
+	if len(*flags) == 0 ||
+		!strings.HasPrefix((*flags)[len(*flags)-1], "--") && slices.Contains(container.Command, "-c") {
 		return nil, "", errors.New("it does not give the API server its flags one by one")
 	}
 	*flags = append(*flags, setup.flags()...)

@@ -69,10 +69,12 @@ func (n Nodes) Restart(ctx context.Context, node string) error {
 	var notFound error
 	if server.containerID != "" {
 		grace := server.shutdownDelay + drainTime
-		err := n.Pods.Run(ctx, nodepod.Access{Node: node, Processes: true}, grace+time.Minute, restartScript, server.containerID, seconds(grace))
+		err := n.Pods.Run(ctx, nodepod.Access{Node: node, Processes: true}, grace+time.Minute, restartScript,
+			server.containerID, seconds(grace))
 		// A server that stopped by itself meanwhile has a successor too.
 		if exit, is := errors.AsType[*nodepod.ExitError](err); is && exit.Code == exitNoProcess {
-			notFound = problem.Refusef("cannot restart the API server on %s: %w", node, err).Hintf("restart it yourself, or pass --reload-command")
+			notFound = problem.Refusef("cannot restart the API server on %s: %w", node, err).
+				Hintf("restart it yourself, or pass --reload-command")
 		} else if err != nil {
 			return fmt.Errorf("restarting the API server on %s: %w", node, err)
 		}
@@ -111,7 +113,8 @@ func (n Nodes) Configure(ctx context.Context, node, file, hash string) error {
 	if err != nil {
 		return notEdited(err)
 	}
-	if _, err := n.Pods.Exec(ctx, editing, edited, `rm -f -- "$2" && cp -p -- "$1" "$2" && cat >"$2"`, ManifestPath, stagedPath); err != nil {
+	if _, err := n.Pods.Exec(ctx, editing, edited, `rm -f -- "$2" && cp -p -- "$1" "$2" && cat >"$2"`, ManifestPath,
+		stagedPath); err != nil {
 		return notEdited(err)
 	}
 	// A server that lost its flag meets encrypted objects, and so is alive but never ready.
@@ -121,8 +124,8 @@ func (n Nodes) Configure(ctx context.Context, node, file, hash string) error {
 	}
 	trial := min(max(n.Patience, shortestTrial), longestTrial)
 	swapping := nodepod.Access{Node: node, Mounts: []nodepod.Mount{manifests, {Dir: path.Dir(file)}, {Dir: logsDir}}}
-	err = n.Pods.Run(ctx, swapping, trial+2*time.Minute, swapScript,
-		ManifestPath, hexHash(manifest), stagedPath, hexHash(edited), keptPath, url, seconds(trial), file, hash, logsDir, before)
+	err = n.Pods.Run(ctx, swapping, trial+2*time.Minute, swapScript, ManifestPath, hexHash(manifest), stagedPath,
+		hexHash(edited), keptPath, url, seconds(trial), file, hash, logsDir, before)
 	exit, exited := errors.AsType[*nodepod.ExitError](err)
 	switch {
 	case err == nil:

@@ -75,7 +75,8 @@ func (p Plan) Steps() (steps []string) {
 			"which restarts the API server, one node at a time", ManifestPath, strings.Join(nodes, ", ")))
 	}
 	if p.Records() {
-		steps = append(steps, "record the flags and the mount in the ConfigMap "+KubeadmConfig+", so that an upgrade keeps them")
+		steps = append(steps,
+			"record the flags and the mount in the ConfigMap "+KubeadmConfig+", so that an upgrade keeps them")
 	}
 	if nodes := p.toRestart(); nodes != nil {
 		return append(steps, fmt.Sprintf("restart the API server on %s after each change of the config, "+

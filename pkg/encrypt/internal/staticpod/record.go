@@ -22,7 +22,10 @@ const configurationKey = "ClusterConfiguration"
 
 // RecordPermission is what Record needs, beyond reading.
 var RecordPermission = kube.Permission{
-	Verb: "update", Resource: schema.GroupResource{Resource: "configmaps"}, Namespace: metav1.NamespaceSystem, Name: KubeadmConfig,
+	Verb:      "update",
+	Resource:  schema.GroupResource{Resource: "configmaps"},
+	Namespace: metav1.NamespaceSystem,
+	Name:      KubeadmConfig,
 }
 
 // ReadClusterConfiguration returns no text for a cluster that kubeadm did not make.
@@ -40,7 +43,9 @@ func ReadClusterConfiguration(ctx context.Context, core typedcorev1.CoreV1Interf
 // Record adds the servers' setup to kubeadm's ClusterConfiguration, so that an upgrade keeps it, and
 // returns the result. kubeadm has one for all nodes, so the nodes must have the file at one path.
 func Record(ctx context.Context, core typedcorev1.CoreV1Interface, servers []Server) (edited string, err error) {
-	if len(servers) == 0 || slices.ContainsFunc(servers, func(server Server) bool { return server.ConfigPath == "" || server.ConfigPath != servers[0].ConfigPath }) {
+	if len(servers) == 0 ||
+		slices.ContainsFunc(servers,
+			func(server Server) bool { return server.ConfigPath == "" || server.ConfigPath != servers[0].ConfigPath }) {
 		return "", errors.New("the API servers' Pods do not all show the config at the same path of their nodes")
 	}
 	configMaps := core.ConfigMaps(metav1.NamespaceSystem)

@@ -69,7 +69,8 @@ func (s Server) NeedsRestart() bool {
 
 // List returns the API servers that have a mirror Pod.
 func List(ctx context.Context, core typedcorev1.CoreV1Interface) ([]Server, error) {
-	pods, err := core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "component=" + containerName})
+	pods, err := core.Pods(metav1.NamespaceSystem).
+		List(ctx, metav1.ListOptions{LabelSelector: "component=" + containerName})
 	if err != nil {
 		return nil, fmt.Errorf("listing the API servers' Pods: %w", err)
 	}

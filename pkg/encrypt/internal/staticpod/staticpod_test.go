@@ -56,7 +56,12 @@ func TestTheConfigIsFoundThroughTheMounts(t *testing.T) {
 		{`--encryption-provider-config=/keys/c`, `{name: a, mountPath: /k}`, "", true},
 		{`--encryption-provider-config=/k/e/c`, `{name: a, mountPath: /k}, {name: empty, mountPath: /k/e}`, "", true},
 	} {
-		server := mirror(t, []byte("spec: {volumes: "+volumes+", containers: [{name: kube-apiserver, args: ["+c.args+"], volumeMounts: ["+c.mounts+"]}]}"))
+		server := mirror(
+			t,
+			[]byte(
+				"spec: {volumes: "+volumes+", containers: [{name: kube-apiserver, args: ["+c.args+"], volumeMounts: ["+c.mounts+"]}]}",
+			),
+		)
 		if server.ConfigPath != c.want || server.NeedsRestart() != c.restart {
 			t.Errorf("%s with %s: got %+v", c.args, c.mounts, server)
 		}
@@ -96,7 +101,8 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 
 func TestAMountThatIsThereIsUsed(t *testing.T) {
 	edited, _, err := editManifest([]byte(manifest), "/etc/kubernetes/pki/enc.yaml")
-	if err != nil || mirror(t, edited).ConfigPath != "/etc/kubernetes/pki/enc.yaml" || strings.Count(string(edited), "mountPath") != 1 {
+	if err != nil || mirror(t, edited).ConfigPath != "/etc/kubernetes/pki/enc.yaml" ||
+		strings.Count(string(edited), "mountPath") != 1 {
 		t.Errorf("%v\n%s", err, edited)
 	}
 }
@@ -132,11 +138,13 @@ func TestRecordingForKubeadm(t *testing.T) {
 		before, _ := Unrecorded(text, SetupFor(file))
 		edited, err := editConfiguration(text, SetupFor(file))
 		again, _ := editConfiguration(edited, SetupFor(file))
-		if before == "" || err != nil || !strings.Contains(edited, want) || strings.Contains(edited, "/old") || again != edited {
+		if before == "" || err != nil || !strings.Contains(edited, want) || strings.Contains(edited, "/old") ||
+			again != edited {
 			t.Errorf("%q lacked %q, and became, with %v:\n%s", text, before, err, edited)
 		}
 	}
-	if _, err := editConfiguration(v4+"apiServer: {extraVolumes: [{hostPath: /a, mountPath: /etc/kubernetes/enc}]}", SetupFor(file)); err == nil {
+	if _, err := editConfiguration(v4+"apiServer: {extraVolumes: [{hostPath: /a, mountPath: /etc/kubernetes/enc}]}",
+		SetupFor(file)); err == nil {
 		t.Error("two volumes got one mount path")
 	}
 	inPKI := SetupFor("/etc/kubernetes/pki/enc.yaml")

@@ -26,15 +26,17 @@ func TestANodeRestoresItsManifestOnlyWhileThatIsSafe(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700) }
-		if err := errors.Join(write("manifest", "old"), write("staged", "new"), write("config", "plaintext"), write("curl", "#!/bin/sh\n"+c.curl)); err != nil {
+		if err := errors.Join(write("manifest", "old"), write("staged", "new"), write("config", "plaintext"),
+			write("curl", "#!/bin/sh\n"+c.curl)); err != nil {
 			t.Fatal(err)
 		}
-		swap := exec.CommandContext(t.Context(), "sh", "-c", swapScript, "sh",
-			"./manifest", hexHash([]byte("old")), "staged", hexHash([]byte("new")), "kept", "url", "0", "config", hexHash([]byte("plaintext")), dir, "url")
+		swap := exec.CommandContext(t.Context(), "sh", "-c", swapScript, "sh", "./manifest", hexHash([]byte("old")),
+			"staged", hexHash([]byte("new")), "kept", "url", "0", "config", hexHash([]byte("plaintext")), dir, "url")
 		swap.Dir, swap.Env = dir, []string{"PATH=" + dir + ":" + os.Getenv("PATH")}
 		out, _ := swap.CombinedOutput()
 		got, err := os.ReadFile(filepath.Join(dir, "manifest"))
-		if code := swap.ProcessState.ExitCode(); err != nil || code != c.exitCode || strings.TrimSpace(string(got)) != c.manifest {
+		if code := swap.ProcessState.ExitCode(); err != nil || code != c.exitCode ||
+			strings.TrimSpace(string(got)) != c.manifest {
 			t.Errorf("%s: exit code %d and the manifest %q: %v\n%s", name, code, got, err, out)
 		}
 	}

@@ -13,7 +13,8 @@ func (s *Store) addJoining(address string) error {
 	if s.supervisor != nil {
 		return problem.Failf("--join is of no use under k3s or RKE2, which give the config to a server that joins")
 	}
-	l, err := location.Parse(address, location.Options{BackupDir: s.options.BackupDir, SSHSudo: s.options.SSHSudo, NodePods: s.pods})
+	l, err := location.Parse(address,
+		location.Options{BackupDir: s.options.BackupDir, SSHSudo: s.options.SSHSudo, NodePods: s.pods})
 	if err != nil || address == Auto {
 		return problem.Failf("--join takes the file on the new node: ssh://HOST/PATH, or a path on this machine")
 	}

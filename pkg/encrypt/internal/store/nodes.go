@@ -65,7 +65,8 @@ func (s *Store) Describe(ctx context.Context, intent string) {
 	}
 	say := s.reporter.Notef
 	s.reporter.Pause()
-	say("The distribution is %s. The encryption config %s at:", cmp.Or(string(distribution.Recognise()), "unknown"), place)
+	say("The distribution is %s. The encryption config %s at:", cmp.Or(string(distribution.Recognise()), "unknown"),
+		place)
 	for _, address := range s.options.Locations {
 		say("  %s", address)
 	}
@@ -94,9 +95,13 @@ func (s *Store) Describe(ctx context.Context, intent string) {
 		say("  - %s", step)
 	}
 	if s.staticPods.TakesTheAPIAway() {
-		say("This is the only API server, so the API will be away for up to a few minutes at each restart. Running Pods carry on.")
+		say(
+			"This is the only API server, so the API will be away for up to a few minutes at each restart. Running Pods carry on.",
+		)
 	} else if s.staticPods.Restarts() {
-		say("A client that uses one server's own address, and no load balancer, loses the API while that server restarts.")
+		say(
+			"A client that uses one server's own address, and no load balancer, loses the API while that server restarts.",
+		)
 	}
 }
 
