@@ -310,7 +310,9 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 			lose("API server %s has failed to decrypt stored objects since it started; --count shows whether it still does", server.Name)
 		}
 	}
-	if status.Unreadable != nil {
+	if status.Unreadable != nil && seen.Distribution.SomeLackTheFlag() {
+		status.Next, status.Advice = "", []problem.Advice{seen.Distribution.LostFlag()}
+	} else if status.Unreadable != nil {
 		status.Next, status.Advice = "", []problem.Advice{problem.Advise("restart no API server, since a running one may hold "+
 			"the last copy of a key; to find what the config lacks", problem.Plugin("recover"))}
 	}

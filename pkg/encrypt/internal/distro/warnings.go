@@ -62,15 +62,24 @@ func (f Facts) KMSWarnings() []problem.Advice {
 	return nil
 }
 
-// LostFlag is the advice where no API server has a config, but may have had one.
+// LostFlag is the advice for API servers that run without a config, but may have had one.
 func (f Facts) LostFlag() problem.Advice {
 	const lately = "if the API servers had a config until lately, as before an upgrade, "
+	configured := func(server staticpod.Server) bool { return server.ConfigFlag != "" }
+	if f.ClusterConfiguration != "" && slices.ContainsFunc(f.Servers, configured) {
+		return problem.Advise("give each API server its --"+staticpod.ConfigFlag+" back", problem.Plugin("enable"))
+	}
 	if f.ClusterConfiguration != "" {
 		return problem.Advise(lately+"give them --"+staticpod.ConfigFlag+" back. If that file is not at "+
 			cmp.Or(f.PathForJoining(), DefaultPath)+", add --encryption-config node://NODE/PATH for each node", problem.Plugin("enable"))
 	}
 	return problem.Advise(lately+"do not turn encryption on anew: put --"+staticpod.ConfigFlag+
 		" and its mount back in their manifests; see", problem.Help("recovery"))
+}
+
+// SomeLackTheFlag reports whether a static Pod's API server runs without a config.
+func (f Facts) SomeLackTheFlag() bool {
+	return slices.ContainsFunc(f.Servers, func(server staticpod.Server) bool { return server.ConfigFlag == "" })
 }
 
 // MayHaveLostFlag is for a cluster where no server has a config. A server that meets encrypted objects is never ready.
