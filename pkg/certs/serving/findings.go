@@ -20,6 +20,8 @@ type Finding struct {
 	Secret string         `json:"secret,omitempty"`
 	Text   string         `json:"text"`
 	Advice problem.Advice `json:"advice,omitzero"`
+	// Then is the step after Advice, if that takes two.
+	Then problem.Advice `json:"then,omitzero"`
 
 	// Findings with the same pattern are told in one sentence, which lists their subjects.
 	pattern, subject string

@@ -48,12 +48,15 @@ func (r Report) Err() error {
 	}
 	first := problems[max(0, slices.IndexFunc(problems, func(f Finding) bool { return f.Cause == BrokeEndpoint }))]
 	refusal := problem.Refusef("Secret %s has a problem: %s", first.Secret, first.Text)
+	if bad := filter(r.Secrets, func(s Secret) bool { return !s.OK() }); len(bad) > 1 && first.Cause != BrokeEndpoint {
+		refusal = problem.Refusef("%d Secrets have a problem", len(bad))
+	}
 	if tally := r.Tally(); tally.Failing > 0 {
 		broke := unless(first.Cause != BrokeEndpoint, first.Text+"; ")
 		refusal = problem.Refusef("%sthe stored certificate is not served for %d of %s", broke, tally.Failing, tally)
 	}
-	advice := collect(problems, func(f Finding) problem.Advice { return f.Advice })
-	advice = problem.Distinct(slices.DeleteFunc(advice, problem.Advice.IsZero))
+	steps := collect(problems, func(f Finding) []problem.Advice { return []problem.Advice{f.Advice, f.Then} })
+	advice := problem.Distinct(slices.DeleteFunc(slices.Concat(steps...), problem.Advice.IsZero))
 	return refusal.With(advice[:min(len(advice), 6)]...)
 }
 

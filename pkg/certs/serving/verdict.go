@@ -166,8 +166,10 @@ func renewalFindings(p plan, o outcome) (found findings) {
 		found.add(Problem, RenewalFailed, "cert-manager has been renewing %s for over an hour%s", what, why(issuance)).
 			Advice = renewalStatus(name, issuance)
 	case store.Failed:
-		found.add(Problem, RenewalFailed, "cert-manager could not renew %s%s", what, why(issuance)).
-			Advice = renewalStatus(name, issuance)
+		failure := found.add(Problem, RenewalFailed, "cert-manager could not renew %s%s", what, why(issuance))
+		failure.Advice = renewalStatus(name, issuance)
+		failure.Then = problem.Advise("once the cause is mended, end cert-manager's pause of an hour or more",
+			problem.Cmctl("renew", "-n", name.Namespace, issuance.Certificate))
 	}
 	return found
 }

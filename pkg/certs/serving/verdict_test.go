@@ -247,3 +247,20 @@ func TestTheAuditAgreesWithTheCheckByName(t *testing.T) {
 		}
 	}
 }
+
+func TestTheErrorOfAnAuditIsAboutAllItsSecrets(t *testing.T) {
+	expired := issued(testcert.Valid(-9*day, -day))
+	inv := holding(stored("a", expired, nil), stored("web", issued(), nil))
+	inv.now, inv.issuances = time.Now(), map[types.NamespacedName]store.Issuance{
+		web: {Certificate: "c", Phase: store.Failed},
+	}
+	p, err := newPlan(Options{check: true}, input{}, inv)
+	if err == nil {
+		err = verdict(begin(p)).Err()
+	}
+	hints := fmt.Sprint(problem.Hints(err))
+	if fmt.Sprint(err) != "2 Secrets have a problem" || !strings.Contains(hints, "cmctl renew -n ns c") ||
+		!strings.Contains(hints, "cmctl status certificate -n ns c") {
+		t.Errorf("got %v %s", err, hints)
+	}
+}

@@ -32,7 +32,7 @@ func TestTheAuditSeesWhatCertManagerCannotRenew(t *testing.T) {
 		harness.Run(t, reader, s.args("--check", "web")...).Exits(code, texts...)
 	}
 	const failed = `{type: Issuing, status: "False", reason: Failed, message: rate limited, observedGeneration: 1}`
-	both(failed, 1, "rate limited", "cmctl status certificate -n "+s.namespace+" shop")
+	both(failed, 1, "rate limited", "cmctl status certificate -n "+s.namespace+" shop", "cmctl renew")
 	both(`{type: Issuing, status: "True"}`, 0, "cert-manager is issuing", "the issuer is not ready")
 	both(
 		`{type: Issuing, status: "True", lastTransitionTime: "2020-01-01T00:00:00Z"}`,
