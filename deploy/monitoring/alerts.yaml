@@ -13,6 +13,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The check {{ $labels.check }} warns on {{ $labels.server }}. Run kubectl secrets doctor."
+      - alert: SecretsDoctorUnchecked
+        expr: kubectl_secrets_check{state="unchecked"} == 1 and on(context, server) kubectl_secrets_doctor_reached == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "The check {{ $labels.check }} cannot run on {{ $labels.server }}, so it would miss a problem."
       - alert: SecretsDoctorCannotReachCluster
         expr: kubectl_secrets_doctor_reached == 0
         for: 1h

@@ -99,7 +99,8 @@ func (c clusters) testReencrypt() {
 		return harness.Kubectl(c.t, c.a, "", "get", "secrets", "-A", "-o=jsonpath={..resourceVersion}").Stdout
 	}
 	both, before := map[string]string{"prod-b": c.a.Kubeconfig}, versions()
-	c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all").Exits(2, "Would go through", "pass --yes")
+	c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all").Exits(2, "Would go through", "pass --yes").
+		Lacks("dry run")
 	if versions() != before {
 		c.t.Fatal("Secrets were written without consent")
 	}

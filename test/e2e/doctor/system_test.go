@@ -69,7 +69,7 @@ func (c cluster) testWithPromtool() {
 		rules,
 		series,
 		firing("2h", "Problem", 1)+firing("2h", "CannotReachCluster", 1)+firing("2h", "Warning", 0)+
-			firing("2h", "NotRunning", 0)+firing("50h", "NotRunning", 2),
+			firing("2h", "NotRunning", 0)+firing("50h", "NotRunning", 2)+firing("50h", "Unchecked", 1),
 	), 0o600))
 	promtool(c.T, "", "check", "rules", rules)
 	promtool(c.T, "", "test", "rules", test)

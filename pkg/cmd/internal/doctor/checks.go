@@ -138,8 +138,9 @@ func (c check) sumUp(all findings) Check {
 
 func withStatus(judge func(facts) findings) func(facts) findings {
 	return func(seen facts) findings {
-		if seen.status.err != nil {
-			return one(Unchecked, "the status of encryption could not be read")
+		if err := seen.status.err; err != nil {
+			return one(Unchecked, "the status of encryption could not be read").
+				then(firstCommand(problem.AdviceOf(err)))
 		}
 		return judge(seen)
 	}

@@ -3,15 +3,12 @@
 package encryption
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
-	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
 )
@@ -242,45 +239,51 @@ func (j *job) check(env *cli.Env) error {
 	return j.DefaultToAuto(env)
 }
 
-// Plan is a dry run. One cluster needs none, because the step shows its plan and asks by itself.
 func (j *job) Plan(ctx context.Context, env *cli.Env) (cli.Plan, error) {
-	apply := func(ctx context.Context) (cli.Result, error) {
-		_, result, err := j.run(ctx, env, false)
-		return result, err
-	}
-	if !j.Options.DryRun && !env.Many {
-		return cli.Plan{Apply: apply}, nil
-	}
-	r, result, err := j.run(ctx, env, true)
-	if err != nil || j.Options.DryRun || len(r.Edits)+len(r.Resources) == 0 && r.Loaded && r.Next == "" {
-		return cli.Plan{Result: result}, err
-	}
-	return cli.Plan{Result: result, Apply: apply}, env.Show(&result)
+	return j.PlanByDryRun(ctx, env, j.run)
 }
 
-func (j *job) run(ctx context.Context, env *cli.Env, dryRun bool) (*encrypt.Report, cli.Result, error) {
-	cluster, options, err := j.Connect(env, dryRun)
-	if err != nil {
-		return nil, cli.Result{}, err
-	}
-	options.DryRun = dryRun
+func (j *job) run(
+	ctx context.Context, env *cli.Env, cluster *rest.Config, options encrypt.Options,
+) (result cli.Result, idle bool, err error) {
 	r, err := j.step(ctx, cluster, options)
-	result := cli.Result{Value: r, Print: view{env, r, options}.print}
-	if dryRun {
-		result.Summary = words.Count(len(r.Edits), "change") + " of the config planned"
-		if len(r.Resources) > 0 {
-			result.Summary += ", and " + words.Count(r.Total, "object") + " to go through"
-		}
-		return r, result, err
-	}
-	result.Summary = fmt.Sprintf("stage %s, key %s, %d rewritten", r.Stage, cmp.Or(r.ActiveKey, "unknown"), r.Rewritten)
+	result = cli.Result{Value: r, Print: view{env, r, options}.print, Summary: summary(r)}
 	if len(r.RestartOrder) > 0 || len(r.Edits) > 0 && !r.Loaded {
 		result.Unfinished = "not every API server there is proven to have loaded its config"
 	}
 	if j.strict && !r.Verified {
-		result.Close = func() error {
-			return problem.Refusef("the rewrite is not verified, and --strict asks for that")
-		}
+		result.Close = func() error { return problem.Refusef("the rewrite is not verified, and --strict asks for that") }
 	}
-	return r, result, err
+	return result, len(r.Edits)+len(r.Resources) == 0 && r.Loaded && r.Next == "", err
+}
+
+// Run is a job's work on one cluster. It is idle if a dry run found nothing to do.
+type Run func(context.Context, *cli.Env, *rest.Config, encrypt.Options) (_ cli.Result, idle bool, _ error)
+
+// PlanByDryRun is Plan for work that shows its plan and asks by itself, so that one cluster needs no dry run first.
+func (f *Flags) PlanByDryRun(ctx context.Context, env *cli.Env, run Run) (cli.Plan, error) {
+	try := func(ctx context.Context, dryRun bool) (cli.Result, bool, error) {
+		cluster, options, err := f.Connect(env, dryRun)
+		if err != nil {
+			return cli.Result{}, false, err
+		}
+		options.DryRun = dryRun
+		return run(ctx, env, cluster, options)
+	}
+	apply := func(ctx context.Context) (cli.Result, error) {
+		result, _, err := try(ctx, false)
+		return result, err
+	}
+	if !f.Options.DryRun && !env.Many {
+		return cli.Plan{Apply: apply}, nil
+	}
+	tried, idle, err := try(ctx, true)
+	plan := cli.Plan{Result: cli.Result{Value: tried.Value, Print: tried.Print, Summary: tried.Summary}}
+	switch {
+	case f.Options.DryRun:
+		plan.Close = func() error { env.ForPeople().Linef("Nothing was changed (dry run)."); return nil }
+	case err == nil && !idle:
+		plan.Apply, err = apply, env.Show(&plan.Result)
+	}
+	return plan, err
 }

@@ -51,6 +51,30 @@ func (v view) print() error {
 	return nil
 }
 
+// summary is the cluster's row among many.
+func summary(r *encrypt.Report) string {
+	var parts []string
+	switch {
+	case r.DryRun:
+		parts = append(parts, words.Count(len(r.Edits), "change")+" of the config planned")
+	case r.Stage != encrypt.StageUnknown:
+		parts = append(parts, "stage "+string(r.Stage))
+	}
+	if !r.DryRun && r.ActiveKey != "" {
+		parts = append(parts, "key "+r.ActiveKey)
+	}
+	switch {
+	case len(r.Resources) == 0:
+	case r.DryRun:
+		parts = append(parts, words.Count(r.Total, "object")+" to go through")
+	case r.Verified:
+		parts = append(parts, fmt.Sprintf("%d of %d rewritten, verified", r.Rewritten, r.Total))
+	default:
+		parts = append(parts, fmt.Sprintf("%d of %d rewritten, not verified", r.Rewritten, r.Total))
+	}
+	return strings.Join(parts, ", ")
+}
+
 func (v view) objects() string {
 	if len(v.Resources) == 1 {
 		return fmt.Sprintf("%d %s", v.Total, v.Resources[0])
@@ -76,9 +100,6 @@ func (v view) printSteps() {
 	}
 	if len(v.Edits) == 0 && v.Error == "" && v.Stage != encrypt.StageUnknown {
 		v.env.Linef("Would leave the config as it is, and rotate no key.")
-	}
-	if v.Error == "" {
-		v.env.Linef("Nothing was changed (dry run).")
 	}
 }
 

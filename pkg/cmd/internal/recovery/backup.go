@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
@@ -48,31 +50,20 @@ It restarts nothing. On kubeadm it starts short-lived Pods on the control-plane 
 	return c
 }
 
-// Plan is a dry run. One cluster needs none, because the backup asks by itself.
 func (j *backupJob) Plan(ctx context.Context, env *cli.Env) (cli.Plan, error) {
-	apply := func(ctx context.Context) (cli.Result, error) { return j.run(ctx, env, false) }
-	if !j.Options.DryRun && !env.Many {
-		return cli.Plan{Apply: apply}, nil
-	}
-	result, err := j.run(ctx, env, true)
-	if j.Options.DryRun {
-		apply = nil
-	}
-	return cli.Plan{Result: result, Apply: apply}, err
+	return j.PlanByDryRun(ctx, env, j.run)
 }
 
-func (j *backupJob) run(ctx context.Context, env *cli.Env, dryRun bool) (cli.Result, error) {
-	cluster, options, err := j.Connect(env, dryRun)
-	if err != nil {
-		return cli.Result{}, err
-	}
-	options.DryRun = dryRun
+func (j *backupJob) run(
+	ctx context.Context, env *cli.Env, cluster *rest.Config, options encrypt.Options,
+) (_ cli.Result, idle bool, _ error) {
 	b, err := encrypt.BackUp(ctx, cluster, options, j.own)
 	summary := words.Count(len(b.Keys), "key") + ", encrypted to " + words.Count(len(b.Recipients), "recipient")
 	if b.KeptBy != "" {
 		summary = b.KeptBy + " keeps the keys in its own snapshots"
 	}
-	return cli.Result{Value: b, Summary: summary, Print: func() error { printBackup(env, b); return nil }}, err
+	show := func() error { printBackup(env, b); return nil }
+	return cli.Result{Value: b, Summary: summary, Print: show}, false, err
 }
 
 func printBackup(env *cli.Env, b *encrypt.BackedUp) {
@@ -105,10 +96,7 @@ func printBackup(env *cli.Env, b *encrypt.BackedUp) {
 		env.Linef("Encrypted %s.", words.Count(len(b.Encrypted), "plaintext backup"))
 	}
 	switch {
-	case b.Error != "":
-		return
-	case b.DryRun:
-		env.Linef("Nothing was changed (dry run).")
+	case b.Error != "", b.DryRun:
 		return
 	case b.KeyCopy == "":
 		env.Linef(

@@ -247,11 +247,12 @@ func printHistory(env *cli.Env, h *encrypt.History) error {
 	var rows [][]string
 	for _, run := range h.Runs {
 		result := "not verified"
-		if run.Refused {
+		switch {
+		case run.Refused:
 			result = "refused"
-		} else if run.Error != "" {
+		case run.Error != "":
 			result = "failed"
-		} else if run.Verified {
+		case run.Verified:
 			result = "verified"
 		}
 		var active, retired []string
