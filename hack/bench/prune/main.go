@@ -102,7 +102,7 @@ func run(ctx context.Context, binary string, namespaces, records, rounds int) er
 	if err != nil {
 		return err
 	}
-	if err := checkPlan(swept.Bytes(), half+1, half-1); err != nil {
+	if err := checkPlan(swept.Bytes(), half+1, half); err != nil {
 		return err
 	}
 	fmt.Printf("| prune-orphans: %d namespaces, %d Secrets, %d Deployments | measured | target |\n|---|---|---|\n",
@@ -135,14 +135,20 @@ func addHelmRecords(ctx context.Context, plane *testplane.Plane, count int) erro
 		fmt.Fprintf(&manifest, "---\nkind: ConfigMap\nmetadata: {name: part-%d}\ndata:\n  file: |\n%s", i,
 			strings.Repeat("    setting: a line of some program's configuration\n", 100))
 	}
-	fmt.Fprintf(&manifest, "---\nsecretName: secret-%d\n", secretsEach-1)
+	manifest.WriteString("---\nsecretName: db-admin\n")
 	writer := gzip.NewWriter(&zipped)
 	err := json.NewEncoder(writer).Encode(map[string]string{"manifest": manifest.String()})
 	if err := errors.Join(err, writer.Close()); err != nil {
 		return err
 	}
+	// The sweep passes over the other Secrets, since a program wrote them.
+	secrets, named := plane.Client.CoreV1().Secrets("team-0"), metav1.ObjectMeta{Name: "db-admin"}
+	byHand := metav1.CreateOptions{FieldManager: "kubectl-create"}
+	if _, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: named}, byHand); err != nil {
+		return err
+	}
 	return testplane.Each(ctx, count, func(ctx context.Context, i int) error {
-		_, err := plane.Client.CoreV1().Secrets("team-0").Create(ctx, &corev1.Secret{
+		_, err := secrets.Create(ctx, &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{
 				Name:   fmt.Sprint("sh.helm.release.v1.app.v", i+1),
 				Labels: map[string]string{"owner": "helm", "name": "app"},
