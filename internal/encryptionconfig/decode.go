@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -62,7 +63,7 @@ func checkSize(data []byte) error {
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal(data, &document); err != nil {
-		return malformed(err)
+		return malformed(data, err)
 	}
 	return files.CheckAliases(&document)
 }
@@ -85,8 +86,24 @@ func checkCount(config *apiserver.EncryptionConfiguration) error {
 	return nil
 }
 
-func malformed(err error) error {
-	return fmt.Errorf("it is malformed: %.1000s", keytext.Redact(err.Error(), Kind))
+// slips are what copying from a page or an editor leaves behind, and parsers report only by its effect.
+var slips = []struct {
+	name    string
+	pattern *regexp.Regexp
+}{
+	{"a Markdown fence", regexp.MustCompile("(?m)^```")},
+	{"a no-break space", regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`)},
+	{"a tab in its indentation", regexp.MustCompile(`(?m)^ *\t[ \t]*[\w-]`)},
+}
+
+func malformed(data []byte, err error) error {
+	cause := keytext.Redact(err.Error(), Kind)
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(data); at != nil {
+			cause = fmt.Sprintf("line %d has %s; %s", 1+bytes.Count(data[:at[0]], []byte("\n")), slip.name, cause)
+		}
+	}
+	return fmt.Errorf("it is malformed: %.1000s", cause)
 }
 
 func decodeStrictly(data []byte) (*apiserver.EncryptionConfiguration, error) {
@@ -109,7 +126,7 @@ func decodeStrictly(data []byte) (*apiserver.EncryptionConfiguration, error) {
 		// These errors quote the whole file.
 		return nil, fmt.Errorf("its first document, the only one that kube-apiserver reads, is not an %s of %s", Kind, apiserverv1.SchemeGroupVersion)
 	}
-	return nil, malformed(err)
+	return nil, malformed(data, err)
 }
 
 // checkMasking repeats the one check that the server makes after validation, as it loads.

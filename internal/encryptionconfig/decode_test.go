@@ -36,3 +36,15 @@ func TestEntriesMayShareProvidersByAnAlias(t *testing.T) {
 		t.Errorf("got %v, %v", config, err)
 	}
 }
+
+func TestASlipOfCopyingIsNamed(t *testing.T) {
+	for want, text := range map[string]string{
+		"line 1 has a Markdown fence": "```yaml\n" + head,
+		"line 3 has a no-break space": head + "resources:\u00a0\n- a: b\n",
+		"line 4 has a tab":            head + "resources:\n\t- a: b\n",
+	} {
+		if _, err := Decode([]byte(text)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

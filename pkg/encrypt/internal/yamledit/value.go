@@ -29,7 +29,10 @@ type Field struct {
 }
 
 func (s String) node() *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: string(s)}
+	// Only Encode quotes words such as "no", which the API server's older YAML reads as booleans.
+	node := new(yaml.Node)
+	_ = node.Encode(string(s)) // A string always encodes.
+	return node
 }
 
 func (l List) node() *yaml.Node {
