@@ -26,6 +26,29 @@ jobs:
       - uses: ./.github/actions/setup
       - run: bash .ci/run
 
+  # The three newest releases. The job above tests the newest that conda-forge has.
+  kubernetes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        release: ["1.35", "1.36", "1.37"]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - name: Download kube-apiserver and kubectl
+        env:
+          RELEASE: ${{ matrix.release }}
+        run: |
+          assets=$(go run sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3 use "$RELEASE.x" --print path)
+          "$assets/kube-apiserver" --version | grep -F "v$RELEASE."
+          echo "KUBEBUILDER_ASSETS=$assets" >>"$GITHUB_ENV"
+      - run: make test
+
   k3s:
     runs-on: ubuntu-24.04
     timeout-minutes: 75
