@@ -210,7 +210,7 @@ func (w *world) rotate(ctx context.Context, facts rotation.Facts, report *Report
 		report.KeyCopy = copied.Kind.String()
 	}
 	report.EncryptsBackups = w.store.Recipients() != nil
-	w.explainProof(facts, report.Unchanged)
+	w.explainProof(facts)
 	if err != nil {
 		return facts, err
 	}
@@ -262,7 +262,7 @@ func (w *world) preview(ctx context.Context, facts *rotation.Facts, plan rotatio
 }
 
 // explainProof says what a proof leaves open.
-func (w *world) explainProof(facts rotation.Facts, unchanged int) {
+func (w *world) explainProof(facts rotation.Facts) {
 	switch proof := facts.Run.Proof; {
 	case proof == nil:
 		return
@@ -271,7 +271,7 @@ func (w *world) explainProof(facts rotation.Facts, unchanged int) {
 	case proof.Doubt != "":
 		w.reporter.Warnf("not verified: %s. Do not destroy an old key on the strength of this run.", proof.Doubt)
 	}
-	if warning := rotation.KMSWarning(w.goal, facts, unchanged); warning != "" {
-		w.reporter.Warnf("%s", warning)
+	if doubt := rotation.KMSDoubt(w.goal, facts); doubt != "" && doubt != facts.Run.Proof.Doubt {
+		w.reporter.Warnf("%s", doubt)
 	}
 }

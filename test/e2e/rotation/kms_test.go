@@ -95,8 +95,13 @@ func TestMovingToKMSAndFollowingItsRotation(t *testing.T) {
 	r = harness.JSON[report](c.runWithoutConfig("reencrypt", "-o", "json").Exits(0, "key ID hash "+idHash))
 	equal(t, "after the KMS rotated", fmt.Sprint(r.Rewritten, r.Verified, r.KMSKeyIDs["vault"]), "20 true"+idHash)
 	c.allWrappedBy("generation-1")
-	c.run("reencrypt", "--wait=false").Exits(0, "0 rewritten", "kept the key ID", "--rewrite-all")
+	c.run("reencrypt", "--wait=false").Exits(0, "0 rewritten", "not verified", "kept the key ID", "--rewrite-all")
 	c.finishedWith("vault")
+
+	// A forced write is verified too, once there is a new key ID.
+	plugin.generation.Add(1)
+	c.runWithoutConfig("reencrypt", "--rewrite-all", "--strict").Exits(0, "20 rewritten")
+	c.allWrappedBy("generation-2")
 }
 
 func TestKMSv1NeverMarksDataStale(t *testing.T) {
@@ -112,7 +117,7 @@ func TestKMSv1NeverMarksDataStale(t *testing.T) {
 	c.run("reencrypt", "--wait=false").Exits(0, "20 rewritten")
 
 	plugin.kms.generation.Add(1)
-	c.run("reencrypt", "--wait=false").Exits(0, "20 unchanged", "KMS v1 never marks", "--rewrite-all")
+	c.run("reencrypt", "--wait=false").Exits(0, "20 unchanged", "not verified: KMS v1 never marks", "--rewrite-all")
 	c.allWrappedBy("generation-0")
 	c.runWithoutConfig("reencrypt", "--rewrite-all").Exits(0, "20 rewritten").Lacks("never marks")
 	c.allWrappedBy("generation-1")

@@ -221,9 +221,25 @@ func (s server) testKMS() {
 	s.reencrypt(report{Rewritten: 25, Verified: true}, "--wait=false")
 	s.wantStored("secrets", map[string]int{"vault": 25})
 
+	wrappedBy := func(version string) {
+		if _, value, _ := s.stored(); !strings.Contains(value, version) {
+			s.t.Fatalf("the Secret is not under %s", version)
+		}
+	}
+	// The server keeps its wrapped seed, so a forced write moves nothing until it restarts.
+	vault.version.Store(1)
+	for _, location := range []string{"--resources=secrets", "--encryption-config=" + s.configPath} {
+		s.run("reencrypt", "--rewrite-all", "--wait=false", "--keep-old-keys", "--strict", location).
+			Exits(1, "not verified", "restart every API server")
+		wrappedBy("version-0")
+	}
+	harness.Must(s.t, s.restart(s.t.Context()))
+	s.reencrypt(report{Rewritten: 25}, "--rewrite-all", "--wait=false")
+	wrappedBy("version-1")
+
 	// The server has not unwrapped this seed yet, so it must ask the KMS.
 	vault.downFor9.Store(true)
-	s.tamper("version-0", "version-9")
+	s.tamper("version-1", "version-9")
 	s.run("reencrypt", "--wait=false", "--wait-timeout=2s").Exits(1, "the vault is sealed", "KMS plugin is down").
 		Lacks("cannot be decrypted", "restore that key", "etcdctl")
 	vault.downFor9.Store(false)

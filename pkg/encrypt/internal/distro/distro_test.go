@@ -115,6 +115,7 @@ func TestWarnings(t *testing.T) {
 	for want, facts := range map[string][]Facts{
 		"": {kubeadm(fullRecord, "/k/c"), kubeadm(plainRecord, ""), kubeadm("", "/k/c")},
 		"would drop --encryption-provider-config=/k/c": {kubeadm(plainRecord, "/k/c")},
+		"upload-config overwrites":                     {kubeadm(plainRecord, "/k/c")},
 		"would drop the mount of /k":                   {kubeadm(strings.Replace(fullRecord, "hostPath: /k", "hostPath: /x", 1), "/k/c")},
 		"on cp1 runs without":                          {kubeadm(fullRecord, "", "/k/c")},
 		"lacks /k/c, which kubeadm does not":           {crashing, kubeadm(fullRecord, "/k/c").on("", "")},
@@ -159,6 +160,26 @@ func TestOpenShiftRotatesWeeklyOnlyWithItsOwnLocalKeys(t *testing.T) {
 		owner, _ := Facts{OpenShift: true, OpenShiftTopology: c.topology, OpenShiftEncryption: c.encryption}.Owner()
 		if len(owner.Steps) != 1 || !strings.Contains(owner.Procedure(), c.want) {
 			t.Errorf("%+v: %s", c, owner.Procedure())
+		}
+	}
+}
+
+func TestAnOwnersProcedureHasTheStepsThatKeepTheData(t *testing.T) {
+	for _, c := range []struct {
+		facts Facts
+		want  []string
+	}{
+		{Facts{Version: "v1.33.1-eks-1a2b"}, []string{"until the control plane is replaced", "not only Secrets"}},
+		{Facts{Version: "v1.33.1-gke.100"}, []string{"reencrypt --rewrite-all", "on Autopilot"}},
+		{Facts{AnyNode: nodes(labelled("kubernetes.azure.com/cluster"))}, []string{"by itself", "previous version"}},
+		{Facts{}.on("status: {nodeInfo: {osImage: Talos (v1.14.0)}}"), []string{"key2 for secretbox or key1 for aescbc"}},
+		{Facts{}.on(labelled("kops.k8s.io/instancegroup")), []string{"-f FILE", "update cluster --yes && kops rolling-update"}},
+	} {
+		owner, _ := c.facts.Owner()
+		for _, want := range c.want {
+			if !strings.Contains(owner.Procedure(), want) {
+				t.Errorf("%s lacks %q: %s", owner.Name, want, owner.Procedure())
+			}
 		}
 	}
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
@@ -63,12 +66,53 @@ func AgreedKMSKeys(survey apiservers.Survey) (map[string]string, error) {
 	return ids, nil
 }
 
-// KMSWarning is for a KMS that may have rotated its key without the servers noticing. Objects
-// that move from a local key are always noticed.
-func KMSWarning(g Goal, f Facts, unchanged int) string {
-	if g.RewriteAll || unchanged == 0 || f.Run.Rewrite == nil {
+// kmsKeyIsCurrent: a KMS can rotate its key without the servers noticing, so the objects were seen to move.
+// Retiring a local key takes nothing from the KMS, and only gets the warning.
+func (s situation) kmsKeyIsCurrent() (string, Action) {
+	if doubt := KMSDoubt(s.goal, s.Facts); doubt != "" && !s.step.retiring() {
+		return "", s.unproven(doubt)
+	}
+	return "", nil
+}
+
+// KMSDoubt says why the rewrite may have left objects under an earlier version of a KMS's key.
+func KMSDoubt(g Goal, f Facts) string {
+	last := f.Run.Rewrite
+	if last == nil || last.Changed+last.Unchanged == 0 {
 		return ""
 	}
+	changed := 0
+	for _, outcome := range f.Run.Log {
+		if outcome.Rewritten != nil {
+			changed += outcome.Rewritten.Changed
+		}
+	}
+	ids, _ := AgreedKMSKeys(f.Servers)
+	v1, v2 := writesWith(f, config.KMSv1), writesWith(f, config.KMSv2)
+	if len(f.Copies) == 0 && !v1 && changed == 0 {
+		// Servers that have written nothing, or cannot be asked, may use a KMS all the same.
+		v2 = v2 || len(ids) > 0 || len(f.Servers.Reached()) == 0
+	}
+	switch unchanged := last.Changed + last.Unchanged - changed; {
+	case v1 && !g.RewriteAll && unchanged > 0:
+		return fmt.Sprintf("KMS v1 never marks an object as stale, so the %d unchanged ones may be under "+
+			"an older KMS key; --rewrite-all forces a write", unchanged)
+	case !v2 || metOlderKeyID(f, ids):
+		return ""
+	case g.RewriteAll:
+		// Nothing tells us when the KMS rotated, so no restart can be shown to have come after that.
+		return fmt.Sprintf("the KMS key ID has not changed, so the API servers wrote with the version of the key "+
+			"that they got at %s or later. If the KMS rotated it before then, the objects have moved. If not, "+
+			"restart every API server and run this again", firstLoad(f.Servers).UTC().Format(time.RFC3339))
+	case f.Run.Edits == nil && (changed == 0 || !metOtherProvider(f)):
+		return "nothing was stale. If a KMS rotated its key but kept the key ID, or is KMS v1, the servers cannot tell; " +
+			"restart them, and force a write with --rewrite-all"
+	}
+	return ""
+}
+
+// writesWith goes by the config or, without one, by what the servers have written.
+func writesWith(f Facts, provider config.Provider) bool {
 	writers := f.Run.Rewrite.Layout.Writers()
 	if len(f.Copies) == 0 {
 		writers = nil
@@ -76,15 +120,37 @@ func KMSWarning(g Goal, f Facts, unchanged int) string {
 			writers = append(writers, server.WritersSince(apiservers.Facts{}, "")...)
 		}
 	}
-	uses := func(provider config.Provider) bool {
-		return slices.ContainsFunc(writers, func(key config.Key) bool { return key.Provider == provider })
+	return slices.ContainsFunc(writers, func(key config.Key) bool { return key.Provider == provider })
+}
+
+// metOlderKeyID reports whether a server has read under an earlier key ID during this run.
+func metOlderKeyID(f Facts, current map[string]string) bool {
+	for _, server := range f.Servers.Reached() {
+		earlier, _ := f.Run.FirstServers.Earlier(server)
+		for id := range server.KMSReadsSince(earlier) {
+			if current[id.Provider] != "" && current[id.Provider] != id.Hash {
+				return true
+			}
+		}
 	}
-	ids, _ := AgreedKMSKeys(f.Servers)
-	switch {
-	case uses(config.KMSv1):
-		return fmt.Sprintf("KMS v1 never marks an object as stale, so the %d unchanged ones may be under an older KMS key; --rewrite-all forces a write", unchanged)
-	case f.Run.Rewrite.Changed == 0 && f.Run.Edits == nil && (uses(config.KMSv2) || len(ids) > 0 || len(f.Servers.Reached()) == 0):
-		return "nothing was stale. If a KMS rotated its key but kept the key ID, or is KMS v1, the servers cannot tell; --rewrite-all forces a write"
+	return false
+}
+
+// metOtherProvider reports whether the rewrite met objects that were not under a KMS v2 provider.
+func metOtherProvider(f Facts) bool {
+	return slices.ContainsFunc(f.Run.Rewrite.Resources, func(resource schema.GroupResource) bool {
+		groups, _ := ReadsBetween(f.Run.FirstServers, f.Servers, resource)
+		return slices.ContainsFunc(groups, func(g Group) bool { return g.Key.Provider != config.KMSv2 })
+	})
+}
+
+// firstLoad is when the oldest of the servers' data keys may have been wrapped.
+func firstLoad(survey apiservers.Survey) time.Time {
+	first := survey.LastLoad()
+	for _, server := range survey.Reached() {
+		if server.Loaded().Before(first) {
+			first = server.Loaded()
+		}
 	}
-	return ""
+	return first
 }

@@ -66,6 +66,7 @@ func init() {
 		{"noOtherResourceNeedsAKey", retiring, situation.noOtherResourceNeedsAKey},
 		{"nothingChanged", retiring, situation.nothingChanged},
 		{"nothingUnlisted", retiring, situation.nothingUnlisted},
+		{"kmsKeyIsCurrent", retiring, situation.kmsKeyIsCurrent},
 		{"serversReadThisFile", retiring, situation.serversReadThisFile},
 
 		{"serversHoldNothingUnknown", restarting, situation.serversHoldNothingUnknown},

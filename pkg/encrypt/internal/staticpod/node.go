@@ -69,6 +69,7 @@ func (n Nodes) Restart(ctx context.Context, node string) error {
 	var notFound error
 	if server.containerID != "" {
 		grace := server.shutdownDelay + drainTime
+		// It is the Pod's own command, because AppArmor may deny signals from a process that exec started.
 		err := n.Pods.Run(ctx, nodepod.Access{Node: node, Processes: true}, grace+time.Minute, restartScript,
 			server.containerID, seconds(grace))
 		// A server that stopped by itself meanwhile has a successor too.
