@@ -72,28 +72,24 @@ func (w *world) begin(ctx context.Context, report *Report) (facts rotation.Facts
 		return facts, problem.Failf("--resources is for a run without a config").
 			Hintf("with one, every resource that it names is rewritten")
 	}
+	if !hasConfig {
+		return w.beginWithoutConfig(ctx, report)
+	}
 	var peeked lock.Record
 	var unpermitted, unpeeked error
 	together(
 		func() { w.goal.Resources, err = w.objects.RequestedPatterns(ctx) },
 		func() { report.User = w.cluster.User(ctx) },
 		func() { report.ClusterUID = w.cluster.UID(ctx) },
-		when(hasConfig, func() {
+		func() {
 			unpermitted = w.cluster.Clients.Require(ctx, cluster.Permissions(w.store.Traits(), w.goal.DryRun)...)
-		}),
-		when(hasConfig, func() { peeked, unpeeked = w.cluster.Peek(ctx) }),
-		when(hasConfig && w.goal.Edits(), func() { facts.Distribution = w.cluster.Distribution(ctx) }),
+		},
+		func() { peeked, unpeeked = w.cluster.Peek(ctx) },
+		when(w.goal.Edits(), func() { facts.Distribution = w.cluster.Distribution(ctx) }),
 		when(w.goal.NewKeySecret != "", func() { facts.History, _ = w.cluster.History(ctx) }),
 	)
 	w.goal.Editor, facts.Traits, facts.Journal = w.store.Editor(w.goal), w.store.Traits(), peeked.Journal
 	if err := cmp.Or(err, unpermitted, unpeeked); err != nil {
-		return facts, err
-	}
-	if !hasConfig {
-		// The journal only saves time here, so a user who may not read it does without.
-		_, _ = w.cluster.Peek(ctx)
-		err = w.tryLock(ctx)
-		facts.Journal = w.cluster.Journal()
 		return facts, err
 	}
 	if err := w.askBeforeReading(ctx, facts); err != nil {
@@ -123,6 +119,28 @@ func (w *world) begin(ctx context.Context, report *Report) (facts rotation.Facts
 		facts.Journal = journal
 		err = w.readConfig(ctx, &facts)
 	}
+	return facts, err
+}
+
+// beginWithoutConfig has nothing to read or ask first, so it looks at the servers while it takes the Lease.
+func (w *world) beginWithoutConfig(ctx context.Context, report *Report) (facts rotation.Facts, err error) {
+	if w.goal.Resources, err = w.objects.RequestedPatterns(ctx); err == nil && !w.goal.ChoosesObjects() {
+		err = w.objects.PrepareCensus(ctx)
+	}
+	if err != nil {
+		return facts, err
+	}
+	together(
+		func() { report.User = w.cluster.User(ctx) },
+		func() { report.ClusterUID = w.cluster.UID(ctx) },
+		func() { w.survey(ctx) },
+		func() {
+			// The journal only saves time here, so a user who may not read it does without.
+			_, _ = w.cluster.Peek(ctx)
+			err = w.tryLock(ctx)
+		},
+	)
+	w.goal.Editor, facts.Traits, facts.Journal = w.store.Editor(w.goal), w.store.Traits(), w.cluster.Journal()
 	return facts, err
 }
 

@@ -40,6 +40,9 @@ type world struct {
 	// abort ends the run once its Lease is lost.
 	abort   context.CancelCauseFunc
 	backups []backups.Stored
+	// surveyed is the last survey. One that has only just ended an action saves Observe another.
+	surveyed   apiservers.Survey
+	surveyedAt time.Time
 	// approved is set if the question about the Pods covered the whole run.
 	approved, cannotGet bool
 }
@@ -170,10 +173,13 @@ func (w *world) readConfig(ctx context.Context, facts *rotation.Facts) error {
 
 // survey has a time limit where the command can do without the servers' word.
 func (w *world) survey(ctx context.Context) apiservers.Survey {
+	survey := w.cluster.SurveyBriefly
 	if w.store.HasConfig() && w.goal.Command != "" {
-		return w.cluster.Survey(ctx)
+		survey = w.cluster.Survey
 	}
-	return w.cluster.SurveyBriefly(ctx)
+	w.surveyed = survey(ctx)
+	w.surveyedAt = time.Now()
+	return w.surveyed
 }
 
 // Observe implements rotation.World.
@@ -183,9 +189,10 @@ func (w *world) Observe(ctx context.Context, reread bool) (rotation.Observation,
 		return observed, err
 	}
 	// The servers come last, so that what they show is the freshest.
-	if w.cluster != nil {
-		observed.Servers = w.survey(ctx)
+	if w.cluster != nil && (reread || time.Since(w.surveyedAt) > time.Second) {
+		w.survey(ctx)
 	}
+	observed.Servers, w.surveyedAt = w.surveyed, time.Time{}
 	observed.Now, observed.Restores = w.cluster.Now(), w.cluster.Restores()
 	return observed, context.Cause(ctx)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -25,8 +26,19 @@ const (
 )
 
 func (f *Finder) readMembers(ctx context.Context) (members, error) {
-	var r members
+	var (
+		r        members
+		nodes    = &corev1.NodeList{}
+		nodesErr error
+		listing  sync.WaitGroup
+	)
+	if !f.options.Hosted {
+		listing.Go(func() {
+			nodes, nodesErr = f.clients.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: ControlPlaneLabel})
+		})
+	}
 	leases, err := f.clients.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: IdentitySelector})
+	listing.Wait()
 	if err != nil {
 		return r, fmt.Errorf("listing the API servers' Leases: %w", err)
 	}
@@ -37,12 +49,8 @@ func (f *Finder) readMembers(ctx context.Context) (members, error) {
 		}
 		r.leases = append(r.leases, identity{name: lease.Name, hostname: lease.Labels[corev1.LabelHostname], age: f.now().Sub(renewed)})
 	}
-	if f.options.Hosted {
-		return r, nil
-	}
-	nodes, err := f.clients.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: ControlPlaneLabel})
-	if err != nil {
-		return r, fmt.Errorf("listing the control-plane Nodes: %w", err)
+	if nodesErr != nil {
+		return r, fmt.Errorf("listing the control-plane Nodes: %w", nodesErr)
 	}
 	for _, item := range nodes.Items {
 		n := node{name: item.Name}

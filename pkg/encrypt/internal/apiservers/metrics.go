@@ -32,6 +32,8 @@ type Facts struct {
 	// Writes and Reads count what was encrypted and decrypted since the start, and Misses
 	// the attempts to decrypt that failed.
 	Writes, Reads, Misses map[Series]float64
+	// Listed counts by resource the objects that lists fetched from etcd, from 1.34.
+	Listed map[string]int
 	// SecretUpdates counts the requests that replaced a Secret, which our patches do not.
 	SecretUpdates int
 	// KMSReads counts what KMS v2 decrypted.
@@ -76,11 +78,12 @@ const (
 	buildInfo       = "kubernetes_build_info"
 	etcdCalls       = "grpc_client_handled_total"
 	cacheChecks     = "apiserver_storage_consistency_checks_total"
+	listed          = "apiserver_storage_list_fetched_objects_total"
 )
 
 var wantedMetrics = []string{
 	configPrefix, transformations, kmsStatus, kmsOperations, etcdLatency, requests, processStart, buildInfo,
-	etcdCalls, cacheChecks,
+	etcdCalls, cacheChecks, listed,
 }
 
 // parseFacts drops unwanted lines as they stream by: a large cluster's metrics run to tens of megabytes.
@@ -104,7 +107,7 @@ func parseFacts(metrics io.Reader) (Facts, error) {
 	facts := Facts{
 		Writes: map[Series]float64{}, Reads: map[Series]float64{}, Misses: map[Series]float64{},
 		KMSReads: map[KMSKeyID]float64{}, KMS: map[string]KMSKey{}, timings: map[float64]struct{}{},
-		CacheChecks: map[string]int{},
+		CacheChecks: map[string]int{}, Listed: map[string]int{},
 	}
 	for name, family := range families {
 		for _, metric := range family.GetMetric() {
@@ -123,6 +126,7 @@ func (f *Facts) add(name string, labels map[string]string, value float64) {
 		f.IDHash = id
 	}
 	at, reading := time.UnixMilli(int64(value*1000+0.5)), labels["transformation_type"] == "from_storage"
+	resource := strings.TrimSuffix(labels["resource"]+"."+labels["group"], ".")
 	switch name {
 	case processStart:
 		f.Started = at
@@ -137,8 +141,12 @@ func (f *Facts) add(name string, labels map[string]string, value float64) {
 		if labels["grpc_service"] == "etcdserverpb.Watch" && labels["grpc_code"] == "Unavailable" {
 			f.BrokenWatches += int(value)
 		}
+	case listed:
+		// From 1.37 the watch cache has series of its own.
+		if labels["storage"] != "watchcache" {
+			f.Listed[resource] += int(value)
+		}
 	case cacheChecks:
-		resource := strings.TrimSuffix(labels["resource"]+"."+labels["group"], ".")
 		if labels["status"] == "success" {
 			f.CacheChecks[resource] = int(value)
 		} else if labels["status"] == "failure" && value > 0 {

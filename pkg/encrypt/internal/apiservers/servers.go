@@ -62,13 +62,22 @@ func (f *Finder) Close() {
 // Survey asks every server that it can find. It does not fail: what it could not learn
 // shows as a server that is absent, or as Doubt.
 func (f *Finder) Survey(ctx context.Context) Survey {
-	r, doubt := f.readMembers(ctx)
+	var (
+		r         members
+		doubt     error
+		published []string
+		reading   sync.WaitGroup
+	)
+	reading.Go(func() { r, doubt = f.readMembers(ctx) })
+	reading.Go(func() { published = f.publishedAddresses(ctx) })
+	known := f.askAgain(ctx)
+	reading.Wait()
 	if doubt == nil && len(r.leases) == 0 && len(f.options.URLs) == 0 {
 		doubt = errors.New("the API servers have no identity Leases, so they cannot be counted; name each with --apiserver")
 	}
-	reached, failures := f.reach(ctx, r)
+	reached, failures := f.reach(ctx, r, known, published)
 	for attempt := 0; attempt < 3 && failures.dropped; attempt++ {
-		reached, failures = f.reach(ctx, r)
+		reached, failures = f.reach(ctx, r, f.askAgain(ctx), f.publishedAddresses(ctx))
 	}
 	if len(reached) == 0 {
 		doubt = cmp.Or(failures.viaBase, doubt, errors.New("no API server answered"))
@@ -146,18 +155,29 @@ type failures struct {
 	named []Server
 }
 
-func (f *Finder) reach(ctx context.Context, r members) (reached []Server, failed failures) {
-	for _, l := range f.links {
-		if s, err := ask(ctx, l); err == nil {
+// askAgain returns the servers that still answer on their links.
+func (f *Finder) askAgain(ctx context.Context) (reached []Server) {
+	answers := make([]Server, len(f.links))
+	var asking sync.WaitGroup
+	for i, l := range f.links {
+		asking.Go(func() { answers[i], _ = ask(ctx, l) }) // One that fails is sought anew.
+	}
+	asking.Wait()
+	for _, s := range answers {
+		if s.Presence == Reached {
 			reached = adopt(reached, s)
 		}
 	}
+	return reached
+}
+
+func (f *Finder) reach(ctx context.Context, r members, known []Server, published []string) (reached []Server, failed failures) {
 	urls := f.options.URLs
 	// A lone published address leads where the kubeconfig's does.
-	if published := f.publishedAddresses(ctx); len(urls) == 0 && len(published) > 1 {
+	if len(urls) == 0 && len(published) > 1 {
 		urls = published
 	}
-	reached, failed.named = f.reachDirectly(ctx, reached, urls)
+	reached, failed.named = f.reachDirectly(ctx, known, urls)
 	// A server that is not ready is neither published nor behind the load balancer.
 	if len(f.options.URLs) == 0 && len(r.leases) > max(1, len(reached)) {
 		reached, _ = f.reachDirectly(ctx, reached, f.mirrorPodAddresses(ctx))

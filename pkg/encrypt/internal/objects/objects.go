@@ -2,14 +2,17 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/kube"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/cluster"
@@ -56,6 +59,8 @@ type Objects struct {
 	etcd       *etcdcount.Store
 	etcdPrefix string
 	rewrote    bool
+	// census has the samples that were picked ahead.
+	census *sampler
 }
 
 // newPass spreads its requests over the servers, or sends them to the kubeconfig's address if they are not all known.
@@ -90,11 +95,17 @@ func (o *Objects) Require(ctx context.Context, layout config.Layout, dryRun, opt
 		required = required[:2]
 	}
 	clients := o.Cluster.Clients
-	if err := clients.Require(ctx, sc.permissions(o.Namespace, required...)...); err != nil || len(required) == 3 {
-		return false, err
+	var (
+		denied []kube.Permission
+		getErr error
+		asking sync.WaitGroup
+	)
+	if !slices.Contains(required, "get") {
+		asking.Go(func() { denied, getErr = clients.Denied(ctx, sc.permissions(o.Namespace, "get")...) })
 	}
-	denied, err := clients.Denied(ctx, sc.permissions(o.Namespace, "get")...)
-	return len(denied) > 0, err
+	err = clients.Require(ctx, sc.permissions(o.Namespace, required...)...)
+	asking.Wait()
+	return len(denied) > 0, cmp.Or(err, getErr)
 }
 
 // Rewrite patches everything that the layout covers, or in a dry run counts it. It has a result also when it fails.

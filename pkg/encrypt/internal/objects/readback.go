@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -28,6 +29,11 @@ func (o *Objects) ReadBack(ctx context.Context, servers apiservers.Survey, read 
 	}
 	if err != nil {
 		return rotation.Reading{}, err
+	}
+	if o.canReadWhileListing(servers, read, sc) {
+		if reading, stands, err := o.readWhileListing(ctx, servers, read, sc); stands || err != nil {
+			return reading, err
+		}
 	}
 	if !read.Alone {
 		return o.read(ctx, servers, read, sc)
@@ -104,8 +110,11 @@ func (c *counting) enter(ctx context.Context, whole, sampled []schema.GroupResou
 	c.reading.Unsteady = cmp.Or(c.reading.Unsteady, now.ChangeSince(c.first))
 }
 
-// read asks the servers between resources if their counters do not tell resources apart.
-func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rotation.ReadBack, sc scope) (rotation.Reading, error) {
+// sharesCounters reports whether a server's counters do not tell one resource's reads from another's.
+func sharesCounters(s apiservers.Server) bool { return !s.LabelsResources() || len(s.KMS) > 0 }
+
+// startReading returns an empty reading, and the pass that fills it.
+func (o *Objects) startReading(read rotation.ReadBack, sc scope) (rotation.Reading, *rewrite.Pass, error) {
 	const activity = "Reading back"
 	reading := rotation.Reading{Objects: map[schema.GroupResource]int{}, Unlisted: sc.unlisted}
 	for _, group := range sc.undiscovered {
@@ -113,19 +122,117 @@ func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rota
 	}
 	o.Reporter.Start(activity)
 	pass, err := o.newPass(read.Through, rewrite.Get, func(done, total int) { o.Reporter.Count(activity, done, total) })
-	if err != nil {
-		return reading, err
+	return reading, pass, err
+}
+
+// startSampling picks the samples in the background, unless that has begun already.
+func (o *Objects) startSampling(ctx context.Context, read rotation.ReadBack) (*sampler, error) {
+	if census := o.census; census != nil && read.Layout == nil {
+		o.census = nil
+		return census, nil
 	}
 	others, err := o.newSampler(read.Through)
+	if err == nil {
+		others.listing.Go(func() { others.list(ctx, read.Layout) })
+	}
+	return others, err
+}
+
+// PrepareCensus picks the samples for a ReadBack without a layout, while the run does other things.
+func (o *Objects) PrepareCensus(ctx context.Context) (err error) {
+	o.census, err = o.startSampling(ctx, rotation.ReadBack{})
+	return err
+}
+
+// isAhead reports whether a list was newer than etcd's revision. Events are often in an etcd of their own.
+func isAhead(l rewrite.Listing, revision string) bool {
+	return l.Resource.Resource != "events" && l.NewerThan(revision)
+}
+
+// canReadWhileListing is true where the servers say how much of their counters' rise is due to lists.
+// Only a proof can do with that: a count that is shown to the user must not include them.
+func (o *Objects) canReadWhileListing(servers apiservers.Survey, read rotation.ReadBack, sc scope) bool {
+	unfit := func(s apiservers.Server) bool {
+		return sharesCounters(s) || slices.ContainsFunc(sc.names(), func(resource schema.GroupResource) bool {
+			_, counted := s.Listed[resource.String()]
+			return !counted
+		})
+	}
+	return (o.rewrote || sc.resources == nil) && !read.Alone && !read.Everything && servers.Complete() &&
+		!slices.ContainsFunc(servers.Servers, unfit)
+}
+
+// readWhileListing does all of a reading at once, and counts from the last survey. A list that reaches etcd
+// raises the counters too, and could make up for reads that an unknown server answered. So the reading stands
+// only if it shows one key, often enough without the lists, or if it has failed for another reason.
+func (o *Objects) readWhileListing(
+	ctx context.Context, servers apiservers.Survey, read rotation.ReadBack, sc scope,
+) (_ rotation.Reading, stands bool, err error) {
+	reading, pass, err := o.startReading(read, sc)
+	if err != nil {
+		return reading, false, err
+	}
+	others, err := o.startSampling(ctx, read)
+	if err != nil {
+		return reading, false, err
+	}
+	var (
+		beside  sync.WaitGroup
+		sampled []schema.GroupResource
+		ahead   atomic.Bool
+	)
+	defer beside.Wait()
+	beside.Go(func() { others.listing.Wait(); sampled = others.get(ctx) })
+	checkCache := func(l rewrite.Listing) {
+		beside.Go(func() { ahead.CompareAndSwap(false, isAhead(l, o.Cluster.Revision(ctx))) })
+	}
+	for _, resource := range sc.resources {
+		if reading.Objects[resource.GroupResource()], err = pass.GetEach(ctx, resource, checkCache); err != nil {
+			return reading, false, err
+		}
+	}
+	beside.Wait()
+	count := counting{survey: o.Survey, first: servers, last: servers, reading: &reading}
+	count.enter(ctx, sc.names(), sampled)
+	failed := pass.Tally().Failed
+	others.conclude(ctx, failed, read, &reading)
+	reading.CacheAhead = ahead.Load()
+	return reading, failed != nil || reading.Unsteady != "" || showsEveryGet(reading, servers, count.last), nil
+}
+
+// showsEveryGet reports whether each resource was read with one key, at least once for each object beside the lists.
+func showsEveryGet(reading rotation.Reading, before, after apiservers.Survey) bool {
+	for resource, objects := range reading.Objects {
+		groups, _ := rotation.ReadsBetween(before, after, resource)
+		gets := 0
+		for _, group := range groups {
+			gets += group.Count
+		}
+		for _, server := range after.Reached() {
+			earlier, _ := before.Earlier(server)
+			gets -= server.Listed[resource.String()] - earlier.Listed[resource.String()]
+		}
+		if len(groups) > 1 || gets < objects {
+			return false
+		}
+	}
+	return true
+}
+
+// read lists first, and asks the servers between resources if their counters do not tell resources apart.
+func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rotation.ReadBack, sc scope) (rotation.Reading, error) {
+	reading, pass, err := o.startReading(read, sc)
 	if err != nil {
 		return reading, err
 	}
-	var sampling sync.WaitGroup
-	defer sampling.Wait()
-	sampling.Go(func() { others.list(ctx, read.Layout) })
+	others, err := o.startSampling(ctx, read)
+	if err != nil {
+		return reading, err
+	}
+	defer others.listing.Wait()
 	resources := sc.resources
 	if read.Everything {
-		sampling.Wait()
+		others.listing.Wait()
 		resources = append(slices.Clip(resources), others.takeAll()...)
 	}
 	// A list that reaches etcd raises the counters too, so all lists come before the count begins.
@@ -135,19 +242,16 @@ func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rota
 			return reading, err
 		}
 	}
-	// Events are often in an etcd of their own.
 	revision := o.Cluster.Revision(ctx)
-	reading.CacheAhead = slices.ContainsFunc(listings, func(l rewrite.Listing) bool {
-		return l.Resource.Resource != "events" && l.NewerThan(revision)
-	})
+	reading.CacheAhead = slices.ContainsFunc(listings, func(l rewrite.Listing) bool { return isAhead(l, revision) })
 	unlabelled := slices.ContainsFunc(servers.Reached(), func(s apiservers.Server) bool { return !s.LabelsResources() })
-	shared := unlabelled || slices.ContainsFunc(servers.Reached(), func(s apiservers.Server) bool { return len(s.KMS) > 0 })
+	shared := slices.ContainsFunc(servers.Reached(), sharesCounters)
 	if shared && o.rewrote {
 		// The watch cache decrypts each object's old value, a moment after its patch.
 		_ = retry.Sleep(ctx, time.Second) // The next request reports an interrupt.
 	}
 	if shared {
-		sampling.Wait()
+		others.listing.Wait()
 	}
 	count := counting{survey: o.Survey, first: servers, reading: &reading}
 	count.enter(ctx, nil, nil)
@@ -162,7 +266,7 @@ func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rota
 			uncounted = nil
 		}
 	}
-	sampling.Wait()
+	others.listing.Wait()
 	sampled := others.get(ctx)
 	if unlabelled && sampled != nil {
 		sampled = []schema.GroupResource{{}}

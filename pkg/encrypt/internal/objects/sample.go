@@ -36,6 +36,8 @@ const (
 type sampler struct {
 	clients *kube.Clients
 	served  []schema.GroupVersionResource
+	// listing ends once the samples are picked.
+	listing sync.WaitGroup
 
 	mu sync.Mutex
 	// picked are the objects to get.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -55,18 +56,21 @@ func (p *Pass) GetAll(ctx context.Context, l Listing) (int, error) {
 	return p.Tally().Unchanged - earlier, err
 }
 
-// GetEach is Listing and GetAll at once: it reads each object as soon as it is listed. The list
-// can raise the servers' counters too, so they then give upper bounds. The Listing has no names.
-func (p *Pass) GetEach(ctx context.Context, resource schema.GroupVersionResource) (Listing, int, error) {
+// GetEach is Listing and GetAll at once: it reads each object as soon as it is listed, so the list can raise
+// the servers' counters too. begun is called once, as soon as the list's revision is known.
+func (p *Pass) GetEach(ctx context.Context, resource schema.GroupVersionResource, begun func(Listing)) (int, error) {
 	earlier := p.Tally().Unchanged
 	p.listedAt = ""
+	begin := sync.OnceFunc(func() { begun(Listing{Resource: resource, revision: p.listedAt}) })
 	err := p.visitAll(ctx, func(ctx context.Context, visit func(Object) error) error {
+		defer begin()
 		return p.listOnce(ctx, resource, func(o Object) error {
+			begin()
 			o.ResourceVersion = anyVersion
 			return visit(o)
 		})
 	})
-	return Listing{Resource: resource, revision: p.listedAt}, p.Tally().Unchanged - earlier, err
+	return p.Tally().Unchanged - earlier, err
 }
 
 func (p *Pass) getUnlessGone(ctx context.Context, o Object) (version string, err error) {

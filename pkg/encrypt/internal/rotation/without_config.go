@@ -63,10 +63,11 @@ func (f Facts) LayoutToRead(at Position) config.Layout {
 	return layoutFor(resources, unknownKey)
 }
 
-// takesCensus is false where the user chose what to write: a forced write is too much for a resource that no one named.
+// ChoosesObjects is true where the user chose what to write: a forced write is too much for a resource that no one named.
+func (g Goal) ChoosesObjects() bool { return g.ResourcesGiven || g.Narrowed || g.RewriteAll }
+
 func (s situation) takesCensus() bool {
-	chosen := s.goal.ResourcesGiven || s.goal.Narrowed || s.goal.RewriteAll
-	return !s.hasConfig() && !chosen && !s.CannotGet && s.Run.Census == nil && s.Run.Rewrite == nil && s.Servers.Complete()
+	return !s.hasConfig() && !s.goal.ChoosesObjects() && !s.CannotGet && s.Run.Census == nil && s.Run.Rewrite == nil && s.Servers.Complete()
 }
 
 // writtenWith returns the keys that the resources were written with since the rewrite began.
