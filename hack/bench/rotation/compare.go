@@ -35,7 +35,7 @@ func (b *bench) pair(ctx context.Context, link, kubeconfig, loop, loopName, targ
 // compare runs every contender over one link. With sample, the serial ones do one
 // namespace in ten, which gives the same rate in a tenth of the minutes.
 func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample bool, targets [3]string) error {
-	if _, err := b.pair(ctx, link, kubeconfig, "bare+get", "bare patches, then bare GETs", "0.90×", "reencrypt"); err != nil {
+	if _, err := b.pair(ctx, link, kubeconfig, "bare+get", "bare patches, then bare GETs", "0.90×", "reencrypt", "--strict"); err != nil {
 		return err
 	}
 	ours, err := b.pair(ctx, link, kubeconfig, "bare", "bare patches, 128 at a time", "0.95×", "reencrypt", "--read-back=false")

@@ -33,7 +33,7 @@ const allParts = "loopback,distant,others,costs"
 func main() {
 	b := &bench{keys: []string{"key0"}}
 	flag.StringVar(&b.binary, "binary", "bin/kubectl-secrets", "the plugin")
-	flag.IntVar(&b.secrets, "secrets", 10_000, "Secrets for the comparison")
+	flag.IntVar(&b.secrets, "secrets", 5_000, "Secrets for the comparison")
 	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
 	flag.IntVar(&b.rounds, "rounds", 3, "pairs of runs of the plugin and the bare loop")
 	flag.StringVar(&b.parts, "parts", allParts, "what to run; without others, only the plugin and the bare loop are compared")
