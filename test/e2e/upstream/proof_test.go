@@ -172,7 +172,7 @@ func (s server) testEmptyPatch() {
 	}
 
 	_, _, revision := s.stored()
-	s.reencrypt(report{Unchanged: 25})
+	s.reencrypt(report{Unchanged: 26})
 	if _, _, now := s.stored(); now != revision {
 		s.t.Fatal("a Secret under the write key was written again")
 	}
@@ -218,7 +218,7 @@ func (s server) testKMS() {
 	s.t.Cleanup(service.Close)
 	provider := "      - kms: {apiVersion: v2, name: vault, endpoint: 'unix://" + socket + "', timeout: 1m}\n      - aescbc"
 	s.load(bytes.Replace(configOf("new", "old"), []byte("      - aescbc"), []byte(provider), 1))
-	s.reencrypt(report{Rewritten: 25, Verified: true}, "--wait=false")
+	s.reencrypt(report{Rewritten: 26, Verified: true}, "--wait=false")
 	s.wantStored("secrets", map[string]int{"vault": 25})
 
 	wrappedBy := func(version string) {
@@ -243,5 +243,5 @@ func (s server) testKMS() {
 	s.run("reencrypt", "--wait=false", "--wait-timeout=2s").Exits(1, "the vault is sealed", "KMS plugin is down").
 		Lacks("cannot be decrypted", "restore that key", "etcdctl")
 	vault.downFor9.Store(false)
-	s.reencrypt(report{Unchanged: 25}, "--wait=false")
+	s.reencrypt(report{Unchanged: 26}, "--wait=false")
 }
