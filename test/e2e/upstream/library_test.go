@@ -36,7 +36,10 @@ func buildLibraryServer(t *testing.T) string {
 	if ours != theirs {
 		t.Fatalf("go.mod has k8s.io/apiserver %s, but test/libraryserver has %s", ours, theirs)
 	}
-	ldflags := "-ldflags=-s -w -X k8s.io/component-base/version.gitVersion=v1" + strings.TrimSpace(ours[len("v0"):])
+	// The metrics must name the release as kube-apiserver's do, since we go by that.
+	numbers := strings.Split(strings.TrimSpace(ours), ".")
+	ldflags := fmt.Sprintf("-ldflags=-s -w -X %[1]sVersion=v1.%[2]s.%[3]s -X %[1]sMajor=1 -X %[1]sMinor=%[2]s",
+		"k8s.io/component-base/version.git", numbers[1], numbers[2])
 	digest := sha256.New()
 	digest.Write([]byte(ldflags))
 	for _, name := range []string{"go.mod", "main.go"} {
