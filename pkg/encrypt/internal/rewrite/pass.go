@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -76,6 +77,8 @@ type Pass struct {
 	// seen holds hashes of UIDs: about 1 MiB for 100,000 objects.
 	seen map[uint64]struct{}
 	seed maphash.Seed
+	// forced counts the objects that Force has met.
+	forced atomic.Int64
 
 	mu        sync.Mutex
 	tally     Tally
@@ -187,11 +190,19 @@ func (p *Pass) listOnce(ctx context.Context, resource schema.GroupVersionResourc
 // Skipping the search for unknown fields, which an empty patch cannot have, saves server CPU.
 var patchQuery = url.Values{"fieldValidation": {metav1.FieldValidationIgnore}, "fieldManager": {kube.FieldManager}}
 
+// readOneIn is the share of objects that Force reads first.
+const readOneIn = 16
+
 func (p *Pass) visit(ctx context.Context, o Object) error {
 	if p.pace != nil {
 		if err := p.pace.Wait(ctx); err != nil {
 			return err
 		}
+	}
+	// A forced write starts from the watch cache, so only a read makes the counters show the key that it replaces.
+	if p.options.Visit == Force && p.forced.Add(1)%readOneIn == 1 {
+		get := request{method: http.MethodGet, resource: o.Resource, namespace: o.Namespace, name: o.Name}
+		_ = p.caller.attempt(ctx, get, new(metav1.PartialObjectMetadata)) // Without it, less is verified.
 	}
 	send := p.patchUnlessGone
 	if p.options.Visit == Get {

@@ -101,9 +101,9 @@ func KMSDoubt(g Goal, f Facts) string {
 		return ""
 	case g.RewriteAll:
 		// Nothing tells us when the KMS rotated, so no restart can be shown to have come after that.
-		return fmt.Sprintf("the KMS key ID has not changed, so the API servers wrote with the version of the key "+
-			"that they got at %s or later. If the KMS rotated it before then, the objects have moved. If not, "+
-			"restart every API server and run this again", firstLoad(f.Servers).UTC().Format(time.RFC3339))
+		return fmt.Sprintf("no object was seen under an older KMS key ID, and the API servers may still write with "+
+			"the version of the key that they got at %s. If the KMS rotated it before then, the objects have moved. "+
+			"If not, restart every API server and run this again", firstLoad(f.Servers).UTC().Format(time.RFC3339))
 	case f.Run.Edits == nil && (changed == 0 || !metOtherProvider(f)):
 		return "nothing was stale. If a KMS rotated its key but kept the key ID, or is KMS v1, the servers cannot tell; " +
 			"restart them, and force a write with --rewrite-all"
