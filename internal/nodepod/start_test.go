@@ -49,7 +49,8 @@ func TestAPullThatAdmissionForcedIsNamed(t *testing.T) {
 			Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: waiting}}},
 		})
 		lasting, is := errors.AsType[final](err)
-		if advice := fmt.Sprint(problem.AdviceOf(lasting.error)); !is || strings.Contains(advice, "AlwaysPullImages") != named {
+		if advice := fmt.Sprint(problem.AdviceOf(lasting.error)); !is ||
+			strings.Contains(advice, "AlwaysPullImages") != named {
 			t.Errorf("%s: %v: %s", policy, err, advice)
 		}
 	}

@@ -40,8 +40,10 @@ import (
 )
 
 // servedHere has Secrets, CustomResourceDefinitions, the group example.test, and what describes the server.
-var servedHere = regexp.MustCompile(`^/(api/v1/(namespaces/[^/]+/)?secrets|apis/(apiextensions\.k8s\.io|example\.test)/v1/|` +
-	`metrics|version|readyz|livez|flagz)`)
+var servedHere = regexp.MustCompile(
+	`^/(api/v1/(namespaces/[^/]+/)?secrets|apis/(apiextensions\.k8s\.io|example\.test)/v1/|` +
+		`metrics|version|readyz|livez|flagz)`,
+)
 
 func main() {
 	o := options.NewCustomResourceDefinitionsServerOptions(os.Stdout, os.Stderr)
@@ -59,9 +61,16 @@ func main() {
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.SecretList{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	config := server.NewRecommendedConfig(extensions.Codecs)
-	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(definitions, namer.NewDefinitionNamer(extensions.Scheme, scheme))
+	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(
+		definitions,
+		namer.NewDefinitionNamer(extensions.Scheme, scheme),
+	)
 	config.SkipOpenAPIInstallation = true
-	scheme.AddKnownTypes(schema.GroupVersion{Version: runtime.APIVersionInternal}, &corev1.Secret{}, &corev1.SecretList{})
+	scheme.AddKnownTypes(
+		schema.GroupVersion{Version: runtime.APIVersionInternal},
+		&corev1.Secret{},
+		&corev1.SecretList{},
+	)
 	must(o.ServerRunOptions.ApplyTo(&config.Config))
 	must(recommended.ApplyTo(config))
 	must(o.APIEnablement.ApplyTo(&config.Config, extensions.DefaultAPIResourceConfigSource(), extensions.Scheme))
@@ -86,7 +95,9 @@ func inFrontOf(core, caFile string) func(http.Handler, *server.Config) http.Hand
 	address, err := url.Parse(core)
 	must(err)
 	proxy := httputil.NewSingleHostReverseProxy(address)
-	proxy.Transport, err = clientrest.TransportFor(&clientrest.Config{TLSClientConfig: clientrest.TLSClientConfig{CAFile: caFile}})
+	proxy.Transport, err = clientrest.TransportFor(
+		&clientrest.Config{TLSClientConfig: clientrest.TLSClientConfig{CAFile: caFile}},
+	)
 	must(err)
 	return func(api http.Handler, config *server.Config) http.Handler {
 		here := server.DefaultBuildHandlerChain(api, config)
@@ -101,9 +112,18 @@ func inFrontOf(core, caFile string) func(http.Handler, *server.Config) http.Hand
 }
 
 // secrets are kept by the generic store and its watch cache, as in kube-apiserver.
-func secrets(scheme *runtime.Scheme, etcd serveroptions.EtcdOptions, config *server.RecommendedConfig) *server.APIGroupInfo {
+func secrets(
+	scheme *runtime.Scheme,
+	etcd serveroptions.EtcdOptions,
+	config *server.RecommendedConfig,
+) *server.APIGroupInfo {
 	codecs, proto := serializer.NewCodecFactory(scheme), protobuf.NewSerializer(scheme, scheme)
-	etcd.StorageConfig.Codec = codecs.CodecForVersions(proto, proto, corev1.SchemeGroupVersion, runtime.InternalGroupVersioner)
+	etcd.StorageConfig.Codec = codecs.CodecForVersions(
+		proto,
+		proto,
+		corev1.SchemeGroupVersion,
+		runtime.InternalGroupVersioner,
+	)
 	etcd.StorageConfig.EncodeVersioner = corev1.SchemeGroupVersion
 	rules := strategy{scheme, names.SimpleNameGenerator}
 	store := &registry.Store{
@@ -115,7 +135,11 @@ func secrets(scheme *runtime.Scheme, etcd serveroptions.EtcdOptions, config *ser
 		TableConvertor: rest.NewDefaultTableConvertor(corev1.Resource("secrets")),
 	}
 	storage := &serveroptions.SimpleStorageFactory{StorageConfig: etcd.StorageConfig}
-	must(store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: etcd.CreateRESTOptionsGetter(storage, config.ResourceTransformers)}))
+	must(
+		store.CompleteWithOptions(
+			&generic.StoreOptions{RESTOptions: etcd.CreateRESTOptionsGetter(storage, config.ResourceTransformers)},
+		),
+	)
 	group := server.NewDefaultAPIGroupInfo("", scheme, metav1.ParameterCodec, codecs)
 	group.PrioritizedVersions = []schema.GroupVersion{corev1.SchemeGroupVersion}
 	group.VersionedResourcesStorageMap["v1"] = map[string]rest.Storage{"secrets": store}

@@ -12,7 +12,9 @@ import (
 )
 
 // pair runs the plugin and the bare loop that does the same work. They take turns to go first.
-func (b *bench) pair(ctx context.Context, link, kubeconfig, loop, loopName, target string, args ...string) ([]float64, error) {
+func (b *bench) pair(
+	ctx context.Context, link, kubeconfig, loop, loopName, target string, args ...string,
+) ([]float64, error) {
 	plugin := func(ctx context.Context, kubeconfig, _ string) error {
 		_, err := testplane.Measure(b.plugin(ctx, kubeconfig, args...))
 		return err
@@ -28,17 +30,20 @@ func (b *bench) pair(ctx context.Context, link, kubeconfig, loop, loopName, targ
 		}
 	}
 	fmt.Printf("| %s | `%s` | %s | | |\n", link, strings.Join(args, " "), spread(rates[0]))
-	fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", link, loopName, spread(rates[1]), medianRatio(rates[0], rates[1]), target)
+	fmt.Printf("| %s | %s | %s | %.2f× | %s |\n", link, loopName, spread(rates[1]), medianRatio(rates[0], rates[1]),
+		target)
 	return rates[0], nil
 }
 
 // compare runs every contender over one link. With sample, the serial ones do one
 // namespace in ten, which gives the same rate in a tenth of the minutes.
 func (b *bench) compare(ctx context.Context, link, kubeconfig string, sample bool, targets [3]string) error {
-	if _, err := b.pair(ctx, link, kubeconfig, "bare+get", "bare patches, then bare GETs", "0.90×", "reencrypt", "--strict"); err != nil {
+	if _, err := b.pair(ctx, link, kubeconfig, "bare+get", "bare patches, then bare GETs", "0.90×", "reencrypt",
+		"--strict"); err != nil {
 		return err
 	}
-	ours, err := b.pair(ctx, link, kubeconfig, "bare", "bare patches, 128 at a time", "0.95×", "reencrypt", "--read-back=false")
+	ours, err := b.pair(ctx, link, kubeconfig, "bare", "bare patches, 128 at a time", "0.95×", "reencrypt",
+		"--read-back=false")
 	if err != nil {
 		return err
 	}

@@ -30,13 +30,19 @@ func (b *bench) pipeline(ctx context.Context, kubeconfig, namespace string) erro
 	if namespace != "" {
 		scope = "--namespace=" + namespace
 	}
-	command := exec.CommandContext(ctx, "sh", "-c", `"$0" get secrets "$1" -o json | "$0" replace -f -`, b.plane.Kubectl(), scope)
+	command := exec.CommandContext(ctx, "sh", "-c", `"$0" get secrets "$1" -o json | "$0" replace -f -`,
+		b.plane.Kubectl(), scope)
 	command.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "KUBECACHEDIR="+filepath.Join(b.plane.Dir, "cache"))
 	command.Stderr = os.Stderr
 	return command.Run()
 }
 
-var loops = map[string]contender{"bare": bareLoop(false), "bare+get": bareLoop(true), "serial": updateLoop(20, 1), "ten": updateLoop(500, 10)}
+var loops = map[string]contender{
+	"bare":     bareLoop(false),
+	"bare+get": bareLoop(true),
+	"serial":   updateLoop(20, 1),
+	"ten":      updateLoop(500, 10),
+}
 
 // ownProcess runs a loop as the plugin runs: apart from the delaying proxy's threads and heap.
 func ownProcess(loop string) contender {
@@ -58,7 +64,9 @@ func connect(kubeconfig string) (*kube.Clients, error) {
 }
 
 // eachListed feeds a paged list to a fixed number of workers.
-func eachListed(ctx context.Context, list pager.ListPageFunc, pageSize int64, workers int, do func(runtime.Object) error) error {
+func eachListed(
+	ctx context.Context, list pager.ListPageFunc, pageSize int64, workers int, do func(runtime.Object) error,
+) error {
 	pages := pager.New(list)
 	pages.PageSize = pageSize
 	var group errgroup.Group

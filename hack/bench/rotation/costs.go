@@ -14,7 +14,9 @@ import (
 
 // costs measures what a rewrite with all its proofs takes from the client and from other users.
 func (b *bench) costs(ctx context.Context) error {
-	fmt.Printf("\n| Secrets | `reencrypt` with its proofs | peak memory (target 64 MiB) | another client's p99 GET (target 1 s) |\n|---|---|---|---|\n")
+	fmt.Printf(
+		"\n| Secrets | `reencrypt` with its proofs | peak memory (target 64 MiB) | another client's p99 GET (target 1 s) |\n|---|---|---|---|\n",
+	)
 	config := "--encryption-config=" + b.plane.Servers[0].EncryptionConfigPath
 	var whole testplane.Usage
 	var restarting time.Duration
@@ -28,7 +30,8 @@ func (b *bench) costs(ctx context.Context) error {
 		if err := errors.Join(err, getErr); err != nil {
 			return err
 		}
-		fmt.Printf("| %d | %.1f s | %.0f MiB | %.0f ms |\n", count, usage.Elapsed.Seconds(), usage.PeakMiB, 1000*percentile(latencies, 99))
+		fmt.Printf("| %d | %.1f s | %.0f MiB | %.0f ms |\n", count, usage.Elapsed.Seconds(), usage.PeakMiB,
+			1000*percentile(latencies, 99))
 		if count == b.secrets {
 			whole, restarting, err = b.wholeRotation(ctx, config)
 			if err != nil {
@@ -36,11 +39,14 @@ func (b *bench) costs(ctx context.Context) error {
 			}
 		}
 	}
-	fmt.Printf("\n`rotate-keys` on %d Secrets: %.1f s, of which %.1f s are three restarts of the server.\n", b.secrets, whole.Elapsed.Seconds(), restarting.Seconds())
+	fmt.Printf("\n`rotate-keys` on %d Secrets: %.1f s, of which %.1f s are three restarts of the server.\n", b.secrets,
+		whole.Elapsed.Seconds(), restarting.Seconds())
 	return nil
 }
 
-func (b *bench) wholeRotation(ctx context.Context, config string) (usage testplane.Usage, restarting time.Duration, err error) {
+func (b *bench) wholeRotation(
+	ctx context.Context, config string,
+) (usage testplane.Usage, restarting time.Duration, err error) {
 	restarts := make(chan time.Duration, 3)
 	restart, err := b.plane.ReloadCommand(ctx, func(string, string) error {
 		defer func(started time.Time) { restarts <- time.Since(started) }(time.Now())
@@ -49,7 +55,8 @@ func (b *bench) wholeRotation(ctx context.Context, config string) (usage testpla
 	if err != nil {
 		return usage, 0, err
 	}
-	usage, err = testplane.Measure(b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart))
+	usage, err = testplane.Measure(
+		b.plugin(ctx, b.plane.Kubeconfig, "rotate-keys", config, "--reload-command", restart))
 	if err != nil {
 		return usage, 0, err
 	}

@@ -36,7 +36,8 @@ func main() {
 	flag.IntVar(&b.secrets, "secrets", 5_000, "Secrets for the comparison")
 	flag.IntVar(&b.large, "large", 100_000, "Secrets for the second reading of memory")
 	flag.IntVar(&b.rounds, "rounds", 3, "pairs of runs of the plugin and the bare loop")
-	flag.StringVar(&b.parts, "parts", allParts, "what to run; without others, only the plugin and the bare loop are compared")
+	flag.StringVar(&b.parts, "parts", allParts,
+		"what to run; without others, only the plugin and the bare loop are compared")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	run := b.run
@@ -57,7 +58,10 @@ func (b *bench) run(ctx context.Context) (err error) {
 			return fmt.Errorf("-parts has %q, which is not among %s", part, allParts)
 		}
 	}
-	options := testplane.Options{EncryptionConfig: testplane.EncryptionConfig(b.keys...), EtcdFlags: []string{"--quota-backend-bytes=8000000000"}}
+	options := testplane.Options{
+		EncryptionConfig: testplane.EncryptionConfig(b.keys...),
+		EtcdFlags:        []string{"--quota-backend-bytes=8000000000"},
+	}
 	b.plane, err = testplane.Start(ctx, options)
 	if err != nil {
 		return err
@@ -88,7 +92,8 @@ func (b *bench) runs(part string) bool { return slices.Contains(strings.Split(b.
 // makeAllStale gives every run the same start: a new write key, a compacted etcd and a fresh server.
 func (b *bench) makeAllStale(ctx context.Context) error {
 	b.keys = slices.Insert(b.keys, 0, fmt.Sprint("key", len(b.keys)))
-	if err := os.WriteFile(b.plane.Servers[0].EncryptionConfigPath, testplane.EncryptionConfig(b.keys...), 0o600); err != nil {
+	if err := os.WriteFile(b.plane.Servers[0].EncryptionConfigPath, testplane.EncryptionConfig(b.keys...),
+		0o600); err != nil {
 		return err
 	}
 	b.plane.Servers[0].Kill()

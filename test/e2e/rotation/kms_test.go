@@ -85,7 +85,8 @@ func TestMovingToKMSAndFollowingItsRotation(t *testing.T) {
 	c.run("status").Exits(0, "kms-v2")
 	c.run("rotate", "--key=vault", c.reloadFlag()).Exits(0)
 	r := c.report(0, "reencrypt", "--wait=false")
-	equal(t, "the move", fmt.Sprint(r.Rewritten, r.RetiredKeys, strings.Contains(c.config(), provider)), "20 [old] true")
+	equal(t, "the move", fmt.Sprint(r.Rewritten, r.RetiredKeys, strings.Contains(c.config(), provider)),
+		"20 [old] true")
 	c.allWrappedBy("generation-0")
 	c.refused(words("prepare"), "rotate the key in the KMS")
 
@@ -113,7 +114,12 @@ func TestKMSv1NeverMarksDataStale(t *testing.T) {
 	kmsv1.RegisterKeyManagementServiceServer(service, plugin)
 	go func() { _ = service.Serve(listener) }()
 	t.Cleanup(service.Stop)
-	c.load([]byte(strings.Replace(string(testplane.EncryptionConfig("old")), "      - aescbc", kmsProvider("v1", socket)+"      - aescbc", 1)))
+	c.load(
+		[]byte(
+			strings.Replace(string(testplane.EncryptionConfig("old")), "      - aescbc",
+				kmsProvider("v1", socket)+"      - aescbc", 1),
+		),
+	)
 	c.run("reencrypt", "--wait=false").Exits(0, "20 rewritten")
 
 	plugin.kms.generation.Add(1)

@@ -82,10 +82,19 @@ func TestTheNewestAPIServerLibrary(t *testing.T) {
 	s.restart = func(ctx context.Context) (err error) {
 		process.Kill()
 		tls := core.Credentials
-		process, err = testplane.StartProcess(exec.CommandContext(t.Context(), program,
-			fmt.Sprint("--secure-port=", port), "--core-server="+core.Config.Host, "--encryption-provider-config="+s.configPath,
-			"--tls-cert-file="+tls.Cert, "--tls-private-key-file="+tls.Key, "--etcd-prefix="+s.prefix,
-			"--etcd-servers="+core.EtcdURL, "--etcd-cafile="+tls.CA, "--etcd-certfile="+tls.Cert, "--etcd-keyfile="+tls.Key,
+		process, err = testplane.StartProcess(exec.CommandContext(
+			t.Context(),
+			program,
+			fmt.Sprint("--secure-port=", port),
+			"--core-server="+core.Config.Host,
+			"--encryption-provider-config="+s.configPath,
+			"--tls-cert-file="+tls.Cert,
+			"--tls-private-key-file="+tls.Key,
+			"--etcd-prefix="+s.prefix,
+			"--etcd-servers="+core.EtcdURL,
+			"--etcd-cafile="+tls.CA,
+			"--etcd-certfile="+tls.Cert,
+			"--etcd-keyfile="+tls.Key,
 		), filepath.Join(core.Dir, "library.log"))
 		if err != nil {
 			return err

@@ -49,7 +49,8 @@ const widgets = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefin
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`
 
 func configOf(keys ...string) []byte {
-	return bytes.Replace(testplane.EncryptionConfig(keys...), []byte("- secrets\n"), []byte("- secrets\n      - widgets.example.test\n"), 1)
+	return bytes.Replace(testplane.EncryptionConfig(keys...), []byte("- secrets\n"),
+		[]byte("- secrets\n      - widgets.example.test\n"), 1)
 }
 
 func (s server) create(manifest string) {
@@ -141,7 +142,11 @@ func (s server) testHashAndCounters() {
 	}](result).Stored {
 		counts[group.Resource+" "+group.Key] += group.Count
 	}
-	if want := map[string]int{"secrets old": 20, "secrets new": 5, "widgets.example.test old": 1}; !maps.Equal(counts, want) {
+	if want := map[string]int{
+		"secrets old":              20,
+		"secrets new":              5,
+		"widgets.example.test old": 1,
+	}; !maps.Equal(counts, want) {
 		s.t.Fatalf("want %v: %s", want, result)
 	}
 }
@@ -151,19 +156,19 @@ type report struct {
 	Verified             bool
 }
 
-func (s server) reencrypt(want report, args ...string) harness.Result {
+func (s server) reencrypt(want report, args ...string) {
 	s.t.Helper()
 	result := s.run(append([]string{"reencrypt", "-o=json"}, args...)...).Exits(0)
 	if got := harness.JSON[report](result); got != want {
 		s.t.Fatalf("want %+v: %s", want, result)
 	}
-	return result
 }
 
 func (s server) testEmptyPatch() {
 	before, err := s.ListSecrets(s.t.Context())
 	harness.Must(s.t, err)
-	s.reencrypt(report{Rewritten: 21, Unchanged: 5, Verified: true}, "--encryption-config", s.configPath, "--keep-old-keys")
+	s.reencrypt(report{Rewritten: 21, Unchanged: 5, Verified: true}, "--encryption-config", s.configPath,
+		"--keep-old-keys")
 	s.wantStored("secrets", map[string]int{"new": 25})
 	s.wantStored("example.test/widgets", map[string]int{"new": 1})
 	after, err := s.ListSecrets(s.t.Context())
@@ -201,7 +206,10 @@ func (*plugin) Status(context.Context) (*kms.StatusResponse, error) {
 }
 
 func (p *plugin) Encrypt(_ context.Context, _ string, data []byte) (*kms.EncryptResponse, error) {
-	return &kms.EncryptResponse{Ciphertext: fmt.Appendf(nil, "version-%d%s", p.version.Load(), data), KeyID: "the-key"}, nil
+	return &kms.EncryptResponse{
+		Ciphertext: fmt.Appendf(nil, "version-%d%s", p.version.Load(), data),
+		KeyID:      "the-key",
+	}, nil
 }
 
 func (p *plugin) Decrypt(_ context.Context, _ string, request *kms.DecryptRequest) ([]byte, error) {

@@ -69,7 +69,8 @@ func (f Facts) baseline(earlier Facts) Facts {
 func (f Facts) rise(now, before map[Series]float64, resource string) map[string]int {
 	rose := map[string]int{}
 	for series, count := range now {
-		if count > before[series] && (resource == "" || series.Resource == resource || series.Resource == "" && !f.LabelsResources()) {
+		if count > before[series] &&
+			(resource == "" || series.Resource == resource || series.Resource == "" && !f.LabelsResources()) {
 			rose[series.Prefix] += int(count - before[series])
 		}
 	}
@@ -104,7 +105,8 @@ func byKey(rose map[string]int) map[config.Key]int {
 
 // SortedKeys returns the keys of a count, by name.
 func SortedKeys(counts map[config.Key]int) []config.Key {
-	return slices.SortedFunc(maps.Keys(counts), func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) })
+	return slices.SortedFunc(maps.Keys(counts),
+		func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) })
 }
 
 // Includes reports whether a key that the counters showed, perhaps without its provider, is among keys.

@@ -37,7 +37,8 @@ func (f *Finder) readMembers(ctx context.Context) (members, error) {
 			nodes, nodesErr = f.clients.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: ControlPlaneLabel})
 		})
 	}
-	leases, err := f.clients.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: IdentitySelector})
+	leases, err := f.clients.Coordination.Leases(metav1.NamespaceSystem).
+		List(ctx, metav1.ListOptions{LabelSelector: IdentitySelector})
 	listing.Wait()
 	if err != nil {
 		return r, fmt.Errorf("listing the API servers' Leases: %w", err)
@@ -47,7 +48,8 @@ func (f *Finder) readMembers(ctx context.Context) (members, error) {
 		if lease.Spec.RenewTime != nil {
 			renewed = lease.Spec.RenewTime.Time
 		}
-		r.leases = append(r.leases, identity{name: lease.Name, hostname: lease.Labels[corev1.LabelHostname], age: f.now().Sub(renewed)})
+		r.leases = append(r.leases,
+			identity{name: lease.Name, hostname: lease.Labels[corev1.LabelHostname], age: f.now().Sub(renewed)})
 	}
 	if nodesErr != nil {
 		return r, fmt.Errorf("listing the control-plane Nodes: %w", nodesErr)
@@ -72,7 +74,8 @@ func (f *Finder) publishedAddresses(ctx context.Context) []string {
 	if f.base.Insecure {
 		return nil
 	}
-	list, err := f.clients.Dynamic.Resource(discoveryv1.SchemeGroupVersion.WithResource("endpointslices")).Namespace(metav1.NamespaceDefault).
+	list, err := f.clients.Dynamic.Resource(discoveryv1.SchemeGroupVersion.WithResource("endpointslices")).
+		Namespace(metav1.NamespaceDefault).
 		List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=kubernetes"})
 	if err != nil {
 		return nil
@@ -80,7 +83,8 @@ func (f *Finder) publishedAddresses(ctx context.Context) []string {
 	var urls []string
 	for _, item := range list.Items {
 		var slice discoveryv1.EndpointSlice
-		if runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &slice) != nil || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &slice) != nil || len(slice.Ports) == 0 ||
+			slice.Ports[0].Port == nil {
 			continue
 		}
 		for _, endpoint := range slice.Endpoints {

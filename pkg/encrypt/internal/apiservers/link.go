@@ -107,5 +107,6 @@ func (l *link) readiness(ctx context.Context) (ready, reloads bool, err error) {
 	}
 	defer response.Body.Close()
 	checks, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
-	return response.StatusCode == http.StatusOK, strings.Contains(string(checks), "encryption-provider-config-automatic-reload"), err
+	return response.StatusCode == http.StatusOK, strings.Contains(string(checks),
+		"encryption-provider-config-automatic-reload"), err
 }

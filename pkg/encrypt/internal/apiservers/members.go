@@ -40,7 +40,8 @@ func (i identity) live() bool     { return i.age < liveWithin }
 // runsOn compares first labels: a Node's name is often the hostname with a domain.
 func (i identity) runsOn(n node) bool {
 	short := func(name string) string { first, _, _ := strings.Cut(name, "."); return strings.ToLower(first) }
-	return slices.ContainsFunc(append([]string{n.name}, n.aliases...), func(name string) bool { return short(name) == short(i.hostname) })
+	return slices.ContainsFunc(append([]string{n.name}, n.aliases...),
+		func(name string) bool { return short(name) == short(i.hostname) })
 }
 
 func (r members) server(i identity) Server {
@@ -85,7 +86,8 @@ func (r members) account(reached []Server) []Server {
 	var anonymous []int
 	for i := range servers {
 		// Only an ID is proof; a guess must not explain away a Lease that no one renews.
-		if lease := r.identify(servers[i]); lease >= 0 && (servers[i].IDHash != "" || r.leases[lease].live() && !claimed[lease]) {
+		if lease := r.identify(servers[i]); lease >= 0 &&
+			(servers[i].IDHash != "" || r.leases[lease].live() && !claimed[lease]) {
 			claim(&servers[i], lease)
 		} else if servers[i].IDHash == "" {
 			anonymous = append(anonymous, i)
@@ -133,7 +135,11 @@ func (r members) oneOf(leases []int) Server {
 		names[i] = r.server(r.leases[lease]).Name
 	}
 	slices.Sort(names)
-	return Server{Name: strings.Join(names, " or "), Presence: Unreachable, Absence: "more Leases are fresh than servers answered"}
+	return Server{
+		Name:     strings.Join(names, " or "),
+		Presence: Unreachable,
+		Absence:  "more Leases are fresh than servers answered",
+	}
 }
 
 // nodesWithoutLease are servers that have been down for over an hour. Where Nodes are not
@@ -142,7 +148,15 @@ func (r members) nodesWithoutLease() []Server {
 	var missing []Server
 	for _, n := range r.nodes {
 		if !slices.ContainsFunc(r.leases, func(i identity) bool { return i.runsOn(n) }) {
-			missing = append(missing, Server{Name: n.name, Aliases: n.aliases, Presence: Down, Absence: "it is a control-plane Node, but has no API server Lease"})
+			missing = append(
+				missing,
+				Server{
+					Name:     n.name,
+					Aliases:  n.aliases,
+					Presence: Down,
+					Absence:  "it is a control-plane Node, but has no API server Lease",
+				},
+			)
 		}
 	}
 	spare := 0

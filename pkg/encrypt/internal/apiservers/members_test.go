@@ -51,7 +51,8 @@ func TestWritersSince(t *testing.T) {
 	facts := func(started float64, counts map[string]int) Facts {
 		text := fmt.Sprintf("other_metric 1\nprocess_start_time_seconds %v\n", started)
 		for labels, count := range counts {
-			text += fmt.Sprintf("%s{%s,status=\"OK\",transformation_type=\"to_storage\"} %d\n", transformations, labels, count)
+			text += fmt.Sprintf("%s{%s,status=\"OK\",transformation_type=\"to_storage\"} %d\n", transformations, labels,
+				count)
 		}
 		parsed, err := parseFacts(strings.NewReader(text))
 		if err != nil {

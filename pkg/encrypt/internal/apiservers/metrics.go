@@ -92,7 +92,8 @@ func parseFacts(metrics io.Reader) (Facts, error) {
 	lines := bufio.NewScanner(metrics)
 	lines.Buffer(nil, 1<<20)
 	for lines.Scan() {
-		if slices.ContainsFunc(wantedMetrics, func(name string) bool { return bytes.HasPrefix(lines.Bytes(), []byte(name)) }) {
+		if slices.ContainsFunc(wantedMetrics,
+			func(name string) bool { return bytes.HasPrefix(lines.Bytes(), []byte(name)) }) {
 			wanted.WriteString(lines.Text() + "\n")
 		}
 	}

@@ -16,7 +16,8 @@ import (
 
 func scraped(t *testing.T, minor string, lines ...string) Facts {
 	t.Helper()
-	text := fmt.Sprintf("kubernetes_build_info{minor=%q} 1\nprocess_start_time_seconds 1000.25\n%s\n", minor, strings.Join(lines, "\n"))
+	text := fmt.Sprintf("kubernetes_build_info{minor=%q} 1\nprocess_start_time_seconds 1000.25\n%s\n", minor,
+		strings.Join(lines, "\n"))
 	facts, err := parseFacts(strings.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
@@ -36,12 +37,25 @@ func TestServersThatStartedInTheSameInstantAreToldApart(t *testing.T) {
 
 func TestReadsAreCountedByKey(t *testing.T) {
 	read := func(resource, prefix, status string, count int) string {
-		return fmt.Sprintf(`%s{resource=%q,status=%q,transformation_type="from_storage",transformer_prefix=%q} %d`, transformations, resource, status, prefix, count)
+		return fmt.Sprintf(`%s{resource=%q,status=%q,transformation_type="from_storage",transformer_prefix=%q} %d`,
+			transformations, resource, status, prefix, count)
 	}
 	before := scraped(t, "34", read("secrets", "a:", "OK", 5), read("secrets", "k8s:enc:aescbc:v1:", "OK", 5))
-	after := scraped(t, "34", read("secrets", "a:", "OK", 7), read("secrets", "k8s:enc:aescbc:v1:", "OK", 7), read("secrets", "identity", "OK", 1),
-		read("secrets", "k8s:enc:kms:v2:vault:", "OK", 4), read("", "cached:", "OK", 9), read("secrets", "unknown", "unknown-non-grpc", 3))
-	want := map[config.Key]int{{Provider: config.AESCBC, Name: "a"}: 2, config.Plaintext: 1, {Provider: config.KMSv2, Name: "vault"}: 4}
+	after := scraped(
+		t,
+		"34",
+		read("secrets", "a:", "OK", 7),
+		read("secrets", "k8s:enc:aescbc:v1:", "OK", 7),
+		read("secrets", "identity", "OK", 1),
+		read("secrets", "k8s:enc:kms:v2:vault:", "OK", 4),
+		read("", "cached:", "OK", 9),
+		read("secrets", "unknown", "unknown-non-grpc", 3),
+	)
+	want := map[config.Key]int{
+		{Provider: config.AESCBC, Name: "a"}:    2,
+		config.Plaintext:                        1,
+		{Provider: config.KMSv2, Name: "vault"}: 4,
+	}
 	if got := after.ReadsSince(before, "secrets"); !maps.Equal(got, want) || after.MissesSince(before, "secrets") != 3 {
 		t.Errorf("got %v and %d misses", got, after.MissesSince(before, "secrets"))
 	}
@@ -49,7 +63,14 @@ func TestReadsAreCountedByKey(t *testing.T) {
 
 func TestACallersDialerIsUsed(t *testing.T) {
 	refused := errors.New("the caller's dialer")
-	_, err := connect(t.Context(), &rest.Config{Host: "https://127.0.0.1:1", Dial: func(context.Context, string, string) (net.Conn, error) { return nil, refused }}, false)
+	_, err := connect(
+		t.Context(),
+		&rest.Config{
+			Host: "https://127.0.0.1:1",
+			Dial: func(context.Context, string, string) (net.Conn, error) { return nil, refused },
+		},
+		false,
+	)
 	if !errors.Is(err, refused) {
 		t.Errorf("got %v", err)
 	}

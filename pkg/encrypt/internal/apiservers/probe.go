@@ -56,7 +56,8 @@ func Probe(ctx context.Context, writer Server, all []Server) Probed {
 	var result Probed
 	for _, reader := range all {
 		// A GET reads etcd, not the watch cache.
-		if _, err := reader.link.clients.Core.Secrets(probeNamespace).Get(ctx, probe.Name, metav1.GetOptions{}); err != nil {
+		if _, err := reader.link.clients.Core.Secrets(probeNamespace).
+			Get(ctx, probe.Name, metav1.GetOptions{}); err != nil {
 			result.Err = fmt.Errorf("%s %w: %w", reader.Name, ErrCannotRead, err)
 		}
 	}
@@ -67,7 +68,8 @@ func Probe(ctx context.Context, writer Server, all []Server) Probed {
 	}
 	after, _, err := writer.link.scrape(ctx)
 	if err == nil && (!after.SameProcess(before) || !before.SameProcess(writer.Facts)) {
-		err = errors.New("the load balancer sends one connection's requests to several servers; name each with --apiserver")
+		err = errors.New(
+			"the load balancer sends one connection's requests to several servers; name each with --apiserver")
 	}
 	if err != nil {
 		return Probed{Err: err}

@@ -44,7 +44,8 @@ type Server struct {
 
 // Is reports whether name is one of the server's names.
 func (s Server) Is(name string) bool {
-	return strings.EqualFold(s.Name, name) || slices.ContainsFunc(s.Aliases, func(alias string) bool { return strings.EqualFold(alias, name) })
+	return strings.EqualFold(s.Name, name) ||
+		slices.ContainsFunc(s.Aliases, func(alias string) bool { return strings.EqualFold(alias, name) })
 }
 
 // Survey is the servers at one moment.

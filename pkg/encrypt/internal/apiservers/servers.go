@@ -49,7 +49,14 @@ type Finder struct {
 
 // New returns a Finder for the servers behind base. now is the API server's clock.
 func New(clients *kube.Clients, base *rest.Config, now func() time.Time, options Options) *Finder {
-	return &Finder{options: options, clients: clients, base: base, now: now, configs: map[[2]string]*rest.Config{}, silent: map[string]bool{}}
+	return &Finder{
+		options: options,
+		clients: clients,
+		base:    base,
+		now:     now,
+		configs: map[[2]string]*rest.Config{},
+		silent:  map[string]bool{},
+	}
 }
 
 // Close ends the connections.
@@ -73,7 +80,8 @@ func (f *Finder) Survey(ctx context.Context) Survey {
 	known := f.askAgain(ctx)
 	reading.Wait()
 	if doubt == nil && len(r.leases) == 0 && len(f.options.URLs) == 0 {
-		doubt = errors.New("the API servers have no identity Leases, so they cannot be counted; name each with --apiserver")
+		doubt = errors.New(
+			"the API servers have no identity Leases, so they cannot be counted; name each with --apiserver")
 	}
 	reached, failures := f.reach(ctx, r, known, published)
 	for attempt := 0; attempt < 3 && failures.dropped; attempt++ {
@@ -87,7 +95,10 @@ func (f *Finder) Survey(ctx context.Context) Survey {
 	}
 	servers := withNamed(r.account(reached), failures.named)
 	gone := slices.Concat(f.options.Ignore, f.withoutPods(ctx, r))
-	survey := Survey{Doubt: doubt, Servers: slices.DeleteFunc(servers, func(s Server) bool { return excused(s, r, gone) })}
+	survey := Survey{
+		Doubt:   doubt,
+		Servers: slices.DeleteFunc(servers, func(s Server) bool { return excused(s, r, gone) }),
+	}
 	slices.SortStableFunc(survey.Servers, func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
 	return survey
 }
@@ -110,7 +121,8 @@ func withNamed(servers, unanswered []Server) []Server {
 
 // excused never lets off a server that still renews its Lease: that one is not gone.
 func excused(s Server, r members, gone []string) bool {
-	if s.Presence == Reached || slices.ContainsFunc(r.leases, func(i identity) bool { return s.Is(i.name) && i.age < renewedWithin }) {
+	if s.Presence == Reached ||
+		slices.ContainsFunc(r.leases, func(i identity) bool { return s.Is(i.name) && i.age < renewedWithin }) {
 		return false
 	}
 	return slices.ContainsFunc(gone, s.Is)
@@ -119,13 +131,15 @@ func excused(s Server, r members, gone []string) bool {
 // withoutPods returns the Leases of hosted servers whose Pods are gone. Silence alone shows nothing, since a server
 // may be paused or cut off. Neither does a missing Pod, unless a server that runs is found among the Pods.
 func (f *Finder) withoutPods(ctx context.Context, r members) (gone []string) {
-	if f.options.Pods == nil || !slices.ContainsFunc(r.leases, func(i identity) bool { return i.age >= renewedWithin }) {
+	if f.options.Pods == nil ||
+		!slices.ContainsFunc(r.leases, func(i identity) bool { return i.age >= renewedWithin }) {
 		return nil
 	}
 	pods := f.options.Pods(ctx)
 	// A Pod's hostname is its name, cut to 63 characters.
 	hasPod := func(i identity) bool {
-		return slices.ContainsFunc(pods, func(pod string) bool { return strings.TrimRight(pod[:min(len(pod), 63)], "-.") == i.hostname })
+		return slices.ContainsFunc(pods,
+			func(pod string) bool { return strings.TrimRight(pod[:min(len(pod), 63)], "-.") == i.hostname })
 	}
 	if !slices.ContainsFunc(r.leases, func(i identity) bool { return i.live() && hasPod(i) }) {
 		return nil
@@ -171,7 +185,9 @@ func (f *Finder) askAgain(ctx context.Context) (reached []Server) {
 	return reached
 }
 
-func (f *Finder) reach(ctx context.Context, r members, known []Server, published []string) (reached []Server, failed failures) {
+func (f *Finder) reach(
+	ctx context.Context, r members, known []Server, published []string,
+) (reached []Server, failed failures) {
 	urls := f.options.URLs
 	// A lone published address leads where the kubeconfig's does.
 	if len(urls) == 0 && len(published) > 1 {
@@ -187,7 +203,8 @@ func (f *Finder) reach(ctx context.Context, r members, known []Server, published
 	// find no one new leave under one chance in ten thousand of a server missed.
 	patience := 10 * max(1, len(slices.DeleteFunc(slices.Clone(r.leases), func(i identity) bool { return !i.live() })))
 	missing := func() bool {
-		return len(reached) == 0 || slices.ContainsFunc(r.account(reached), func(s Server) bool { return s.Presence == Unreachable })
+		return len(reached) == 0 ||
+			slices.ContainsFunc(r.account(reached), func(s Server) bool { return s.Presence == Unreachable })
 	}
 	for fruitless, broken := 0, 0; missing() && fruitless < patience && broken < 3 && ctx.Err() == nil; fruitless++ {
 		s, err := connect(ctx, f.base, false)

@@ -78,7 +78,9 @@ func (c *Config) addEntry(decoded apiserver.ResourceConfiguration) {
 		case p.Secretbox != nil:
 			provider, keys = Secretbox, p.Secretbox.Keys
 		case p.KMS != nil:
-			provider, keys = Provider("kms-"+p.KMS.APIVersion), []apiserver.Key{{Name: p.KMS.Name, Secret: p.KMS.Endpoint}}
+			provider, keys = Provider("kms-"+p.KMS.APIVersion), []apiserver.Key{
+				{Name: p.KMS.Name, Secret: p.KMS.Endpoint},
+			}
 		}
 		for j, key := range keys {
 			named := Key{Provider: provider, Name: key.Name}
@@ -108,7 +110,11 @@ func (c *Config) checkNames() error {
 				duplicate = duplicate || shared && found && twin.secret != c.slots[i][j].secret
 			}
 			if duplicate && key.Provider.IsLocal() {
-				return fmt.Errorf("resources[%d] has a duplicate key name, %s: list each key once, and two keys of one name in one entry", i, key.Name)
+				return fmt.Errorf(
+					"resources[%d] has a duplicate key name, %s: list each key once, and two keys of one name in one entry",
+					i,
+					key.Name,
+				)
 			}
 		}
 	}

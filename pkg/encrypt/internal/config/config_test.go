@@ -32,7 +32,13 @@ func TestParseNamesTheCauseAndNoKey(t *testing.T) {
 
 func TestStage(t *testing.T) {
 	hand, other := Key{Provider: AESCBC, Name: "key1"}, Key{Provider: Secretbox, Name: "key2"}
-	older, newer := Key{Provider: AESCBC, Name: "key-20250101T000000Z-aaaa"}, Key{Provider: AESCBC, Name: "aescbckey-2025-01-01T03:00:00+01:00"}
+	older, newer := Key{
+		Provider: AESCBC,
+		Name:     "key-20250101T000000Z-aaaa",
+	}, Key{
+		Provider: AESCBC,
+		Name:     "aescbckey-2025-01-01T03:00:00+01:00",
+	}
 	kms := Key{Provider: KMSv2, Name: "vault"}
 	for _, c := range []struct {
 		keys []Key
@@ -92,8 +98,19 @@ func TestKeyOfValue(t *testing.T) {
 }
 
 func FuzzRotation(f *testing.F) {
-	f.Add([]byte(expand("HEADER\nresources:\n- resources: [secrets]\n  providers:\n  - aescbc:\n      keys:\n      - name: a\n        secret: OLD\n  - identity: {}\n")))
-	f.Add([]byte(expand("HEADER\nresources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: a, secret: OLD}]}}]}]")))
+	f.Add(
+		[]byte(
+			expand(
+				"HEADER\nresources:\n- resources: [secrets]\n  providers:\n  - aescbc:\n      keys:\n      - name: a\n        secret: OLD\n  - identity: {}\n",
+			),
+		),
+	)
+	f.Add(
+		[]byte(
+			expand(
+				"HEADER\nresources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: a, secret: OLD}]}}]}]"),
+		),
+	)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		original, err := Parse(data)
 		if err != nil {

@@ -70,7 +70,8 @@ func (e *editor) addKey(entry int, key Key, secret string) {
 		return
 	}
 	path, item := providersOf(entry), providerValue(key, secret)
-	if i := slices.IndexFunc(e.current.Layout[entry].Keys, func(k Key) bool { return k.Provider == key.Provider }); i >= 0 {
+	if i := slices.IndexFunc(e.current.Layout[entry].Keys,
+		func(k Key) bool { return k.Provider == key.Provider }); i >= 0 {
 		path, item = keysOf(entry, key.Provider, e.current.slots[entry][i]), keyValue(key, secret)
 	}
 	e.apply(func(text string) (string, error) { return yamledit.Append(text, path, item) })
@@ -78,7 +79,8 @@ func (e *editor) addKey(entry int, key Key, secret string) {
 
 // addEntry adds an entry that writes plaintext and can read key.
 func (e *editor) addEntry(resources []schema.GroupResource, key Key, secret string) {
-	e.want = append(e.want, meaning{resources: resources, writer: Plaintext, secrets: map[Key]string{Plaintext: "", key: secret}})
+	e.want = append(e.want,
+		meaning{resources: resources, writer: Plaintext, secrets: map[Key]string{Plaintext: "", key: secret}})
 	e.apply(func(text string) (string, error) {
 		return yamledit.Append(text, entries, entryValue(resources, key, secret))
 	})
@@ -103,7 +105,8 @@ func (e *editor) removeKey(entry int, key Key) {
 		return
 	}
 	path, index := providersOf(entry), at.provider
-	if slices.ContainsFunc(e.current.slots[entry], func(s slot) bool { return s.provider == at.provider && s.key != at.key }) {
+	if slices.ContainsFunc(e.current.slots[entry],
+		func(s slot) bool { return s.provider == at.provider && s.key != at.key }) {
 		path, index = keysOf(entry, key.Provider, at), at.key
 	}
 	e.apply(func(text string) (string, error) { return yamledit.Remove(text, path, index) })
@@ -150,7 +153,10 @@ func (c *Config) withText(change func(string) (string, error)) (*Config, error) 
 }
 
 func keyValue(key Key, secret string) yamledit.Value {
-	return yamledit.Object{{Name: "name", Value: yamledit.String(key.Name)}, {Name: "secret", Value: yamledit.String(secret)}}
+	return yamledit.Object{
+		{Name: "name", Value: yamledit.String(key.Name)},
+		{Name: "secret", Value: yamledit.String(secret)},
+	}
 }
 
 func providerValue(key Key, secret string) yamledit.Value {

@@ -64,7 +64,9 @@ func (c *Config) AddIdentity() (*Config, error) {
 
 // AddFirstKey gives each of the resources that has no key one that only reads. Where
 // there is no config it makes one.
-func (c *Config) AddFirstKey(resources []schema.GroupResource, provider Provider, mint Mint, asJSON bool) (*Config, error) {
+func (c *Config) AddFirstKey(
+	resources []schema.GroupResource, provider Provider, mint Mint, asJSON bool,
+) (*Config, error) {
 	key, secret := mint.key(provider)
 	if c.data == nil {
 		document := yamledit.Object{

@@ -20,7 +20,9 @@ func TestRetireDropsEveryKeyThatSharesAName(t *testing.T) {
 	key := func(name string, fill byte) Material {
 		return NewMaterial(Key{Provider: AESCBC, Name: name}, slices.Repeat([]byte{fill}, 32))
 	}
-	c, err := new(Config).AddFirstKey([]schema.GroupResource{Secrets}, AESCBC, Mint(func(Provider) (string, string) { return "a", key("a", 0).secret }), false)
+	c, err := new(
+		Config,
+	).AddFirstKey([]schema.GroupResource{Secrets}, AESCBC, Mint(func(Provider) (string, string) { return "a", key("a", 0).secret }), false)
 	if err == nil {
 		c, err = c.Promote(func(_ int, e Entry) (Key, bool) { return e.FirstKey() })
 	}
@@ -242,7 +244,8 @@ func TestNoStepLosesAReaderEarly(t *testing.T) {
 				(rotated.Writer().Name == newName) == rotates && finished.Writer() == rotated.Writer() &&
 				(len(finished.OldKeys()) == 0 || before.Writer() == Plaintext)
 			for _, key := range before.Keys {
-				ok = ok && slices.Contains(rotated.Keys, key) && (key.Provider.IsLocal() || slices.Contains(finished.Keys, key))
+				ok = ok && slices.Contains(rotated.Keys, key) &&
+					(key.Provider.IsLocal() || slices.Contains(finished.Keys, key))
 			}
 			if !ok {
 				t.Fatalf("entry %d went %v, %v, %v, %v", i, before.Keys, prepared.Keys, rotated.Keys, finished.Keys)
@@ -250,7 +253,9 @@ func TestNoStepLosesAReaderEarly(t *testing.T) {
 		}
 		for _, step := range steps {
 			if asJSON && indent != "" {
-				if tidy, _ := json.MarshalIndent(json.RawMessage(step.Bytes()), "", indent); string(tidy) != string(step.Bytes()) {
+				if tidy, _ := json.MarshalIndent(json.RawMessage(step.Bytes()), "", indent); string(
+					tidy,
+				) != string(step.Bytes()) {
 					t.Fatalf("the JSON lost its layout:\n%s", step.Bytes())
 				}
 			} else if asJSON && !json.Valid(step.Bytes()) {
@@ -270,7 +275,10 @@ func TestAddFirstKey(t *testing.T) {
 	for _, from := range []*Config{{}, exempting} {
 		for _, asJSON := range []bool{false, true} {
 			layout := must(t)(from.AddFirstKey([]schema.GroupResource{core}, AESCBC, fixedMint, asJSON)).Layout
-			if want := []Key{Plaintext, {Provider: AESCBC, Name: newName}}; !slices.Equal(layout.KeysOf(Secrets), want) {
+			if want := []Key{
+				Plaintext,
+				{Provider: AESCBC, Name: newName},
+			}; !slices.Equal(layout.KeysOf(Secrets), want) {
 				t.Errorf("Secrets have %v, want %v", layout.KeysOf(Secrets), want)
 			}
 			if events := layout.Covers(schema.GroupResource{Resource: "events"}); events == (from == exempting) {

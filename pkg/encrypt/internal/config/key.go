@@ -54,7 +54,9 @@ func (k Key) String() string {
 }
 
 // A local key's name may hold colons, as k3s's do; a timestamp is the only known case.
-var storedPrefix = regexp.MustCompile(`^k8s:enc:(?:(aescbc|aesgcm|secretbox):v1|kms:(v[12])):((?:[^:]{0,253}T\d\d:\d\d:\d\d(?:Z|[+-]\d\d:\d\d))|[^:]{0,253}):`)
+var storedPrefix = regexp.MustCompile(
+	`^k8s:enc:(?:(aescbc|aesgcm|secretbox):v1|kms:(v[12])):((?:[^:]{0,253}T\d\d:\d\d:\d\d(?:Z|[+-]\d\d:\d\d))|[^:]{0,253}):`,
+)
 
 // StoredPrefix is how a value written with the key starts in etcd.
 func (k Key) StoredPrefix() string {

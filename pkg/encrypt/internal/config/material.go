@@ -130,7 +130,8 @@ func (c *Config) Only(trusted func(Material) bool) (*Config, error) {
 		doubted := func(m Material) bool { return m.Key.Provider.IsLocal() && !trusted(m) }
 		if doubted(materials[0]) {
 			writer := c.Materials()[first]
-			if j := slices.IndexFunc(materials, func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) }); j >= 0 {
+			if j := slices.IndexFunc(materials,
+				func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) }); j >= 0 {
 				writer = materials[j]
 			}
 			e.addKey(i, writer.Key, writer.secret)

@@ -20,7 +20,8 @@ func TestDecodeKey(t *testing.T) {
 		"a line end that fits in": {strings.Repeat("!", 31) + "\n", "31 characters"},
 	} {
 		got, err := DecodeKey([]byte(c.file))
-		if c.refusal == "" && got != encoded || c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {
+		if c.refusal == "" && got != encoded ||
+			c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}

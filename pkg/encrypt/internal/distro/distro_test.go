@@ -121,7 +121,8 @@ func TestWarnings(t *testing.T) {
 		"lacks /k/c, which kubeadm does not":           {crashing, kubeadm(fullRecord, "/k/c").on("", "")},
 	} {
 		for _, f := range facts {
-			if got := strings.Trim(fmt.Sprint(f.Warnings()), "[]"); !strings.Contains(got, want) || want == "" && got != "" {
+			if got := strings.Trim(fmt.Sprint(f.Warnings()), "[]"); !strings.Contains(got, want) ||
+				want == "" && got != "" {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		}
@@ -145,7 +146,8 @@ func TestAMountThatMayHoldAKMSSocket(t *testing.T) {
 func TestALostFlagIsNotTakenForEncryptionThatIsOff(t *testing.T) {
 	unready := kubeadm(plainRecord, "")
 	unready.Servers[0].Ready = false
-	if kubeadm(plainRecord, "").MayHaveLostFlag() || !kubeadm(fullRecord, "").MayHaveLostFlag() || !unready.MayHaveLostFlag() {
+	if kubeadm(plainRecord, "").MayHaveLostFlag() || !kubeadm(fullRecord, "").MayHaveLostFlag() ||
+		!unready.MayHaveLostFlag() {
 		t.Error("want it only for a recorded flag, or a server that is not ready")
 	}
 }

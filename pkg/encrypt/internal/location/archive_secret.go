@@ -52,8 +52,17 @@ func (s secretArchive) Backups(ctx context.Context) ([]Backup, error) {
 	}
 	var backups []Backup
 	for _, item := range list.Items {
-		if taken, ours := takenAt(item.Name, s.stem()+"-"); ours && item.Annotations[backupOf] == s.name && item.Data[s.key] != nil {
-			backups = append(backups, Backup{Name: "secret://" + s.namespace + "/" + item.Name + "/" + s.key, Taken: taken, Data: item.Data[s.key], path: item.Name})
+		if taken, ours := takenAt(item.Name, s.stem()+"-"); ours && item.Annotations[backupOf] == s.name &&
+			item.Data[s.key] != nil {
+			backups = append(
+				backups,
+				Backup{
+					Name:  "secret://" + s.namespace + "/" + item.Name + "/" + s.key,
+					Taken: taken,
+					Data:  item.Data[s.key],
+					path:  item.Name,
+				},
+			)
 		}
 	}
 	return backups, nil

@@ -18,7 +18,8 @@ import (
 func writeFiles(t *testing.T, contents map[string]string) {
 	t.Helper()
 	for path, text := range contents {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700),
+			os.WriteFile(path, []byte(text), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -51,7 +52,8 @@ func TestAnArchiveListsAndRemovesOnlyOurBackups(t *testing.T) {
 			if err := errors.Join(err, listErr); err != nil || len(backups) != 2 {
 				t.Fatalf("got %v, %v", backups, err)
 			}
-			if got := fmt.Sprintf("%s %q %q %d", backups[0].Name, backups[0].Data, backups[1].Data, backups[1].Taken.Year()); got != saved+` "\x00sealed" "old\nend\n" 2024` {
+			if got := fmt.Sprintf("%s %q %q %d", backups[0].Name, backups[0].Data, backups[1].Data,
+				backups[1].Taken.Year()); got != saved+` "\x00sealed" "old\nend\n" 2024` {
 				t.Errorf("got %s", got)
 			}
 			for _, data := range []string{"first", "second"} {
@@ -74,7 +76,10 @@ func TestAnArchiveListsAndRemovesOnlyOurBackups(t *testing.T) {
 			if left, _ := os.ReadDir(filepath.Dir(path)); err != nil || len(left) != 4 {
 				t.Errorf("removing gave %v and left %v", err, left)
 			}
-			if twice, _ := archiveOf(filepath.Join(repo, "new", "folder", "it's.yaml"), filepath.Join(repo, "new", "folder")+"/").Backups(t.Context()); len(twice) != 1 {
+			if twice, _ := archiveOf(filepath.Join(repo, "new", "folder", "it's.yaml"),
+				filepath.Join(repo, "new", "folder")+"/").Backups(t.Context()); len(
+				twice,
+			) != 1 {
 				t.Errorf("a --backup-dir beside the file lists %d backups", len(twice))
 			}
 		})
@@ -105,7 +110,8 @@ func TestACommandLocation(t *testing.T) {
 				t.Fatal(err)
 			}
 			backup, err := l.Replace(t.Context(), []byte(c.previous), []byte(key))
-			if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) || strings.Contains(fmt.Sprint(err), key) {
+			if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) ||
+				strings.Contains(fmt.Sprint(err), key) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}
 			holds, _ := os.ReadFile("vault")

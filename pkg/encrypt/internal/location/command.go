@@ -37,10 +37,12 @@ var commandName = regexp.MustCompile(`^\w[\w.-]{0,199}$`)
 
 func parseCommand(name string, options Options) (Location, error) {
 	if !commandName.MatchString(name) {
-		return nil, fmt.Errorf("command://%s is not of the form command://NAME, with a name of letters, digits, dots and dashes", name)
+		return nil, fmt.Errorf(
+			"command://%s is not of the form command://NAME, with a name of letters, digits, dots and dashes", name)
 	}
 	if strings.TrimSpace(options.Commands.Read) == "" {
-		return nil, problem.Failf("command://%s needs --read-command", name).Hintf("give a shell command that prints the config, such as 'sops decrypt enc.yaml'")
+		return nil, problem.Failf("command://%s needs --read-command", name).
+			Hintf("give a shell command that prints the config, such as 'sops decrypt enc.yaml'")
 	}
 	return command{name: name, options: options}, nil
 }
@@ -64,10 +66,12 @@ func Reformats(l Location) bool {
 
 func (c command) checkWritable() error {
 	if strings.TrimSpace(c.options.Commands.Write) == "" {
-		return problem.Failf("changing %s needs --write-command", c).Hintf("give a shell command that stores the config from its standard input")
+		return problem.Failf("changing %s needs --write-command", c).
+			Hintf("give a shell command that stores the config from its standard input")
 	}
 	if c.options.BackupDir == "" {
-		return problem.Failf("changing %s needs --backup-dir, a folder on this machine", c).Hintf("with --backup-recipient, the backups there are encrypted")
+		return problem.Failf("changing %s needs --backup-dir, a folder on this machine", c).
+			Hintf("with --backup-recipient, the backups there are encrypted")
 	}
 	return nil
 }
@@ -155,8 +159,11 @@ func (c command) damaged(ctx context.Context, finding, backup string, cause erro
 		variables += " and AGE_IDENTITY to your age identity file"
 		source, backup = `age --decrypt --identity "${AGE_IDENTITY:?}" "$1"`, c.newestBackup(ctx)
 	}
-	return failure.Then("mend the cause, export "+variables+", and store the backup again",
-		problem.Shell("env", nameVariable+"="+c.name, "sh", "-c", source+` | sh -c "${WRITE_COMMAND:?}"`, "sh", resolved(backup)))
+	return failure.Then(
+		"mend the cause, export "+variables+", and store the backup again",
+		problem.Shell("env", nameVariable+"="+c.name, "sh", "-c", source+` | sh -c "${WRITE_COMMAND:?}"`, "sh",
+			resolved(backup)),
+	)
 }
 
 // newestBackup is the one that the caller made for this write. Names tell only the second.

@@ -33,7 +33,10 @@ func vault(t *testing.T, write string) command {
 			t.Fatal(err)
 		}
 	}
-	return command{name: "prod", options: Options{BackupDir: "back ups", Commands: Commands{Read: "cat v", Write: write}}}
+	return command{
+		name:    "prod",
+		options: Options{BackupDir: "back ups", Commands: Commands{Read: "cat v", Write: write}},
+	}
 }
 
 func TestAVaultIsReadBackAfterEveryWrite(t *testing.T) {
@@ -106,7 +109,8 @@ func TestTheAdviceNamesAnEncryptedBackup(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = v.Replace(t.Context(), []byte(configWith("a", "b")), []byte(configWith("b")))
-	if advice := fmt.Sprint(problem.AdviceOf(err)); !strings.Contains(advice, filepath.Base(name)) || !strings.Contains(advice, "age --decrypt") {
+	if advice := fmt.Sprint(problem.AdviceOf(err)); !strings.Contains(advice, filepath.Base(name)) ||
+		!strings.Contains(advice, "age --decrypt") {
 		t.Errorf("%v: %s", err, advice)
 	}
 }

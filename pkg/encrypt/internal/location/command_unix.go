@@ -32,7 +32,7 @@ func runToItsEnd(process *exec.Cmd) error {
 	for group := process.Process.Pid; ; {
 		var status syscall.WaitStatus
 		switch _, err := syscall.Wait4(group, &status, syscall.WUNTRACED, nil); {
-		case err == syscall.EINTR: //nolint:errorlint // A system call's error is never wrapped.
+		case err == syscall.EINTR:
 		case err != nil:
 			return err
 		case status.Stopped() && status.StopSignal() != syscall.SIGTTIN && status.StopSignal() != syscall.SIGTTOU:

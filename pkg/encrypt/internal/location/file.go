@@ -33,7 +33,11 @@ func (f file) Read(ctx context.Context) (Copy, error) {
 	}
 	realPath, err := f.realPath()
 	return Copy{
-		Data: data, Written: written, Owner: ownerInComments(data), RealPath: realPath, Readers: localReaders(ctx, f.path),
+		Data:     data,
+		Written:  written,
+		Owner:    ownerInComments(data),
+		RealPath: realPath,
+		Readers:  localReaders(ctx, f.path),
 	}, err
 }
 

@@ -47,7 +47,8 @@ var ErrChanged = errors.New("it changed after it was read")
 
 // ChangedMeanwhile is ErrChanged for the user.
 func ChangedMeanwhile(name string) error {
-	return problem.Refusef("%s: %w", name, ErrChanged).Hintf("find out who else edits it, then run the same command again")
+	return problem.Refusef("%s: %w", name, ErrChanged).
+		Hintf("find out who else edits it, then run the same command again")
 }
 
 // Options apply to all locations.

@@ -52,7 +52,10 @@ func TestAFileThatChangedIsLeftAlone(t *testing.T) {
 
 func TestASupervisorsFileIsNeverWritten(t *testing.T) {
 	const path = "/var/lib/rancher/k3s/server/cred/encryption-config.json"
-	if hints := strings.Join(problem.Hints(CheckWritable(file{path: path}, path)), " "); !strings.Contains(hints, "k3s://") {
+	if hints := strings.Join(problem.Hints(CheckWritable(file{path: path}, path)), " "); !strings.Contains(
+		hints,
+		"k3s://",
+	) {
 		t.Errorf("the hints are %q", hints)
 	}
 	if err := CheckWritable(file{}, "/etc/kubernetes/enc/enc.yaml"); err != nil {
@@ -62,7 +65,8 @@ func TestASupervisorsFileIsNeverWritten(t *testing.T) {
 
 func TestParseNode(t *testing.T) {
 	options := Options{NodePods: &nodepod.Pods{}}
-	if got, err := Parse("node://cp1.example/etc/a b/enc.yaml", options); err != nil || got.Host() != "cp1.example" || got.Path() != "/etc/a b/enc.yaml" {
+	if got, err := Parse("node://cp1.example/etc/a b/enc.yaml", options); err != nil || got.Host() != "cp1.example" ||
+		got.Path() != "/etc/a b/enc.yaml" {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, address := range []string{"node://cp1", "node:///etc/a", "node://cp1/enc.yaml", "node://cp1/etc/enc/", "node://cp1/etc/../a/b", "node://me@cp1/etc/a", "node://cp1,a=b/etc/a"} {
@@ -83,11 +87,22 @@ func TestTheReplaceScriptIsSafeToRepeat(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, attempt := range []struct{ stdin, holds string }{{"ne", "old"}, {"new", "new"}, {"new", "new"}} {
-		command := exec.CommandContext(t.Context(), "sh", "-c", replaceScript, "sh", path,
-			fmt.Sprintf("%x", sha256.Sum256([]byte("old"))), fmt.Sprintf("%x", sha256.Sum256([]byte("new"))), "backup", "")
+		command := exec.CommandContext(
+			t.Context(),
+			"sh",
+			"-c",
+			replaceScript,
+			"sh",
+			path,
+			fmt.Sprintf("%x", sha256.Sum256([]byte("old"))),
+			fmt.Sprintf("%x", sha256.Sum256([]byte("new"))),
+			"backup",
+			"",
+		)
 		command.Stdin = strings.NewReader(attempt.stdin)
 		out, _ := command.CombinedOutput()
-		if data, _ := os.ReadFile(path); string(data) != attempt.holds || backupMarker.Match(out) != (attempt.holds == "new") {
+		if data, _ := os.ReadFile(path); string(data) != attempt.holds ||
+			backupMarker.Match(out) != (attempt.holds == "new") {
 			t.Fatalf("after %q the file holds %q: %s", attempt.stdin, data, out)
 		}
 	}
@@ -99,7 +114,9 @@ func TestTheReplaceScriptIsSafeToRepeat(t *testing.T) {
 // localShell runs the scripts for SSH and for nodes on this machine.
 type localShell struct{}
 
-func (localShell) run(ctx context.Context, _ []nodepod.Mount, stdin []byte, script string, args ...string) ([]byte, error) {
+func (localShell) run(
+	ctx context.Context, _ []nodepod.Mount, stdin []byte, script string, args ...string,
+) ([]byte, error) {
 	command := exec.CommandContext(ctx, "sh", append([]string{"-c", script, "sh"}, args...)...)
 	command.Stdin = bytes.NewReader(stdin)
 	return command.Output()
@@ -118,8 +135,11 @@ func TestACopyIsAsNewAsTheLastChangeOfItsBytes(t *testing.T) {
 	var dirs []string
 	for i := range changes {
 		dirs = append(dirs, t.TempDir())
-		run(dirs[i], "mkdir old new live; echo a >new/enc.yaml; echo b >old/enc.yaml; touch -t 200101010000 */enc.yaml; "+
-			"ln -s new current; ln -s ../current/enc.yaml live/enc.yaml")
+		run(
+			dirs[i],
+			"mkdir old new live; echo a >new/enc.yaml; echo b >old/enc.yaml; touch -t 200101010000 */enc.yaml; "+
+				"ln -s new current; ln -s ../current/enc.yaml live/enc.yaml",
+		)
 	}
 	// The scripts tell whole seconds, and the file system's clock lags by a tick.
 	started := time.Now().Truncate(time.Second).Add(time.Second)
@@ -148,7 +168,8 @@ func TestTheTimeOfOurOwnEditStays(t *testing.T) {
 		if _, err := l.Replace(t.Context(), []byte("stale"), []byte("refused")); err == nil {
 			t.Fatal("a stale edit was written")
 		}
-		if got, err := (file{path: path}).Read(t.Context()); err != nil || got.Written.Before(before) || got.Written.After(after) {
+		if got, err := (file{path: path}).Read(t.Context()); err != nil || got.Written.Before(before) ||
+			got.Written.After(after) {
 			t.Errorf("%T wrote between %s and %s, but the copy says %s, %v", l, before, after, got.Written, err)
 		}
 		previous = next

@@ -29,10 +29,18 @@ func parseNode(address string, options Options) (Location, error) {
 	case options.NodePods == nil:
 		return nil, errors.New("a node:// location cannot be used here")
 	}
-	return remote{address: "node://" + address, host: node, path: file, options: options, shell: nodeShell{node, options.NodePods}}, nil
+	return remote{
+		address: "node://" + address,
+		host:    node,
+		path:    file,
+		options: options,
+		shell:   nodeShell{node, options.NodePods},
+	}, nil
 }
 
-func (n nodeShell) run(ctx context.Context, folders []nodepod.Mount, stdin []byte, script string, args ...string) ([]byte, error) {
+func (n nodeShell) run(
+	ctx context.Context, folders []nodepod.Mount, stdin []byte, script string, args ...string,
+) ([]byte, error) {
 	out, err := n.pods.Exec(ctx, nodepod.Access{Node: n.node, Mounts: folders}, stdin, script, args...)
 	if exit, is := errors.AsType[*nodepod.ExitError](err); is && scriptErrors[exit.Code] != nil {
 		return nil, scriptErrors[exit.Code]

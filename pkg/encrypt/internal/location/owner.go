@@ -75,7 +75,11 @@ var ownerMarks = []struct{ key, owner string }{
 
 // ownerManagers are field managers of tools that may leave no mark, as Argo CD before 3.0.
 var ownerManagers = map[string]string{
-	"argocd-controller": "Argo CD", "kustomize-controller": "Flux", "helm": "Helm", "Terraform": "Terraform", "HashiCorp": "Terraform",
+	"argocd-controller":    "Argo CD",
+	"kustomize-controller": "Flux",
+	"helm":                 "Helm",
+	"Terraform":            "Terraform",
+	"HashiCorp":            "Terraform",
 }
 
 // ownerOfSecret returns the controller or tool that writes a Secret, or nil.

@@ -70,7 +70,8 @@ func (r remote) Replace(ctx context.Context, previous, next []byte) (string, err
 	if r.options.NoPlainBackup {
 		suffix = ""
 	}
-	out, err := r.run(ctx, next, replaceScript, r.path, previousHash.Hex(), config.HashOf(next).Hex(), suffix, r.options.BackupDir)
+	out, err := r.run(ctx, next, replaceScript, r.path, previousHash.Hex(), config.HashOf(next).Hex(), suffix,
+		r.options.BackupDir)
 	if err != nil || previous == nil || suffix == "" {
 		return "", err
 	}
@@ -89,7 +90,13 @@ func (r remote) run(ctx context.Context, stdin []byte, script string, args ...st
 // look is for a script that only reads there, and takes a missing folder for an empty one.
 func (r remote) look(ctx context.Context, script string, args ...string) ([]byte, error) {
 	for folders := r.folders(nodepod.Read); ; folders = folders[:len(folders)-1] {
-		if out, err := r.shell.run(ctx, folders, nil, script, args...); !errors.Is(err, fs.ErrNotExist) || len(folders) == 0 {
+		if out, err := r.shell.run(
+			ctx,
+			folders,
+			nil,
+			script,
+			args...); !errors.Is(err, fs.ErrNotExist) ||
+			len(folders) == 0 {
 			return out, err
 		}
 	}

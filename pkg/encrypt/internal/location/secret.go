@@ -44,8 +44,12 @@ func parseSecret(address string, options Options) (Location, error) {
 		return nil, err
 	}
 	s := secret{
-		namespace: parts[0], name: parts[1], key: parts[2], backupDir: options.BackupDir, noBackup: options.NoPlainBackup,
-		hosting: hosting.Core.Secrets(parts[0]),
+		namespace: parts[0],
+		name:      parts[1],
+		key:       parts[2],
+		backupDir: options.BackupDir,
+		noBackup:  options.NoPlainBackup,
+		hosting:   hosting.Core.Secrets(parts[0]),
 	}
 	if options.Encrypted == nil {
 		return s, nil
@@ -94,7 +98,11 @@ func (s secret) Read(ctx context.Context) (Copy, error) {
 			written = manager.Time.Time
 		}
 	}
-	return Copy{Data: data, Written: written, Owner: cmp.Or(ownerOfSecret(&object.ObjectMeta), ownerInComments(data))}, nil
+	return Copy{
+		Data:    data,
+		Written: written,
+		Owner:   cmp.Or(ownerOfSecret(&object.ObjectMeta), ownerInComments(data)),
+	}, nil
 }
 
 func (s secret) Replace(ctx context.Context, previous, next []byte) (backup string, err error) {
@@ -106,7 +114,8 @@ func (s secret) Replace(ctx context.Context, previous, next []byte) (backup stri
 		return "", ErrChanged
 	}
 	if object.Immutable != nil && *object.Immutable {
-		return "", problem.Refusef("the Secret is immutable").Hintf("rotate the key through the controller that made it")
+		return "", problem.Refusef("the Secret is immutable").
+			Hintf("rotate the key through the controller that made it")
 	}
 	if previous != nil && !s.noBackup {
 		backup, err = s.backUp(ctx, previous)
@@ -148,7 +157,8 @@ func (s secret) backUp(ctx context.Context, data []byte) (string, error) {
 	if _, err := s.hosting.Create(ctx, backup, metav1.CreateOptions{}); err != nil {
 		return "", fmt.Errorf("backing up: %w", err)
 	}
-	if stored, err := s.hosting.Get(ctx, backup.Name, metav1.GetOptions{}); err != nil || !bytes.Equal(stored.Data[s.key], data) {
+	if stored, err := s.hosting.Get(ctx, backup.Name, metav1.GetOptions{}); err != nil ||
+		!bytes.Equal(stored.Data[s.key], data) {
 		return "", errors.Join(fmt.Errorf("the backup %s does not read back", backup.Name), err)
 	}
 	return "secret://" + s.namespace + "/" + backup.Name + "/" + s.key, nil

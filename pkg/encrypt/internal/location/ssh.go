@@ -41,12 +41,22 @@ func parseSSH(address string, options Options) (Location, error) {
 		return nil, fmt.Errorf("ssh://%s is not of the form ssh://[user@]host[:port]/path", address)
 	}
 	return remote{
-		address: "ssh://" + address, host: parsed.Hostname(), path: "/" + path, options: options,
-		shell: sshShell{user: parsed.User.Username(), host: parsed.Hostname(), port: parsed.Port(), sudo: options.SSHSudo},
+		address: "ssh://" + address,
+		host:    parsed.Hostname(),
+		path:    "/" + path,
+		options: options,
+		shell: sshShell{
+			user: parsed.User.Username(),
+			host: parsed.Hostname(),
+			port: parsed.Port(),
+			sudo: options.SSHSudo,
+		},
 	}, nil
 }
 
-func (s sshShell) run(ctx context.Context, _ []nodepod.Mount, stdin []byte, script string, scriptArgs ...string) ([]byte, error) {
+func (s sshShell) run(
+	ctx context.Context, _ []nodepod.Mount, stdin []byte, script string, scriptArgs ...string,
+) ([]byte, error) {
 	// A terminal would echo the keys and change line ends. A dead link must not hang the run.
 	args := []string{"-T", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=15"}
 	if s.port != "" {
@@ -86,7 +96,8 @@ func (s sshShell) explain(exitCode int, stderr string) error {
 		return err
 	}
 	failure := problem.Failf("ssh exited with %d: %s", exitCode, strings.Join(strings.Fields(stderr), " "))
-	if exitCode != sshFailed && !s.sudo && (strings.Contains(stderr, "Permission denied") || strings.Contains(stderr, "not permitted")) {
+	if exitCode != sshFailed && !s.sudo &&
+		(strings.Contains(stderr, "Permission denied") || strings.Contains(stderr, "not permitted")) {
 		return failure.Hintf("for a file that root owns, pass --ssh-sudo")
 	}
 	return failure

@@ -64,15 +64,23 @@ type Objects struct {
 }
 
 // newPass spreads its requests over the servers, or sends them to the kubeconfig's address if they are not all known.
-func (o *Objects) newPass(servers apiservers.Survey, visit rewrite.Visit, count func(done, total int)) (*rewrite.Pass, error) {
+func (o *Objects) newPass(
+	servers apiservers.Survey, visit rewrite.Visit, count func(done, total int),
+) (*rewrite.Pass, error) {
 	addresses := servers.Addresses()
 	if !servers.Complete() {
 		addresses = []*rest.Config{o.Cluster.Config}
 	}
 	options := rewrite.Options{
-		ChunkSize: o.ChunkSize, Concurrency: o.Concurrency, QPS: o.QPS, Patience: o.Patience, Visit: visit, Progress: count,
+		ChunkSize:   o.ChunkSize,
+		Concurrency: o.Concurrency,
+		QPS:         o.QPS,
+		Patience:    o.Patience,
+		Visit:       visit,
+		Progress:    count,
 		// After a restore a cache may hide objects. A server that never checks its cache can be made to pass it by.
-		FromStorage: slices.ContainsFunc(servers.Reached(), func(s apiservers.Server) bool { return !s.ChecksItsCache() }),
+		FromStorage: slices.ContainsFunc(servers.Reached(),
+			func(s apiservers.Server) bool { return !s.ChecksItsCache() }),
 	}
 	// A reading is always of everything: a narrowed one would show nothing.
 	if visit != rewrite.Get {
@@ -83,7 +91,9 @@ func (o *Objects) newPass(servers apiservers.Survey, visit rewrite.Visit, count 
 
 // Require names any permission that a rewrite would lack, before the first change. With optionalGet it
 // reports instead that the objects cannot be read back.
-func (o *Objects) Require(ctx context.Context, layout config.Layout, dryRun, optionalGet bool) (cannotGet bool, err error) {
+func (o *Objects) Require(
+	ctx context.Context, layout config.Layout, dryRun, optionalGet bool,
+) (cannotGet bool, err error) {
 	sc, err := o.scope(ctx, layout, o.Namespace != "")
 	if err != nil {
 		return false, err
@@ -109,7 +119,9 @@ func (o *Objects) Require(ctx context.Context, layout config.Layout, dryRun, opt
 }
 
 // Rewrite patches everything that the layout covers, or in a dry run counts it. It has a result also when it fails.
-func (o *Objects) Rewrite(ctx context.Context, servers apiservers.Survey, layout config.Layout, dryRun bool) (*rotation.Rewritten, error) {
+func (o *Objects) Rewrite(
+	ctx context.Context, servers apiservers.Survey, layout config.Layout, dryRun bool,
+) (*rotation.Rewritten, error) {
 	visit, events := rewrite.Count, &lock.Events{}
 	if !dryRun {
 		visit, events.Client = rewrite.Patch, o.Cluster.Clients.Core.Events(lock.Namespace)
@@ -133,8 +145,15 @@ func (o *Objects) Rewrite(ctx context.Context, servers apiservers.Survey, layout
 	tally := pass.Tally()
 	o.rewrote = true
 	r := &rotation.Rewritten{
-		Resources: sc.names(), Listed: tally.Listed, Changed: tally.Rewritten, Unchanged: tally.Unchanged, Deleted: tally.Deleted,
-		Failures: failuresOf(tally.Failed), Unlisted: sc.unlisted, Took: time.Since(started), Completed: err == nil,
+		Resources: sc.names(),
+		Listed:    tally.Listed,
+		Changed:   tally.Rewritten,
+		Unchanged: tally.Unchanged,
+		Deleted:   tally.Deleted,
+		Failures:  failuresOf(tally.Failed),
+		Unlisted:  sc.unlisted,
+		Took:      time.Since(started),
+		Completed: err == nil,
 	}
 	// A count in etcd sees what discovery does not.
 	if o.etcd == nil {

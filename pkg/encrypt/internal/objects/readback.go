@@ -22,7 +22,9 @@ import (
 
 // ReadBack gets every object that a layout covers, and sees which keys the servers' counters rise for.
 // servers are all of them, as they were last surveyed.
-func (o *Objects) ReadBack(ctx context.Context, servers apiservers.Survey, read rotation.ReadBack) (rotation.Reading, error) {
+func (o *Objects) ReadBack(
+	ctx context.Context, servers apiservers.Survey, read rotation.ReadBack,
+) (rotation.Reading, error) {
 	sc, err := o.scope(ctx, read.Layout, false)
 	if err == nil && !o.rewrote && read.Layout != nil {
 		err = o.Cluster.Clients.Require(ctx, append(sc.permissions("", "list", "get"), getMetrics)...)
@@ -77,7 +79,9 @@ func (o *Objects) ReadAllowed(
 	}
 	reading, err := o.read(ctx, servers, rotation.ReadBack{Layout: layout, Through: servers}, sc)
 	if problem.IsRefusal(err) {
-		reading.Failures, err = []rotation.Failure{{Resource: sc.resources[0].Resource, Reason: problem.Sayf("%v", err)}}, nil
+		reading.Failures, err = []rotation.Failure{
+			{Resource: sc.resources[0].Resource, Reason: problem.Sayf("%v", err)},
+		}, nil
 	}
 	return &reading, slices.Compact(unread), err
 }
@@ -104,7 +108,8 @@ func (c *counting) enter(ctx context.Context, whole, sampled []schema.GroupResou
 	c.last = now
 	// A server that is read through alone is not disturbed by the others.
 	if len(c.first.Servers) < len(now.Servers) && len(c.first.Servers) == 1 {
-		now.Servers = slices.DeleteFunc(slices.Clone(now.Servers), func(s apiservers.Server) bool { return s.Name != c.first.Servers[0].Name })
+		now.Servers = slices.DeleteFunc(slices.Clone(now.Servers),
+			func(s apiservers.Server) bool { return s.Name != c.first.Servers[0].Name })
 		c.last = now
 	}
 	c.reading.Unsteady = cmp.Or(c.reading.Unsteady, now.ChangeSince(c.first))
@@ -220,7 +225,9 @@ func showsEveryGet(reading rotation.Reading, before, after apiservers.Survey) bo
 }
 
 // read lists first, and asks the servers between resources if their counters do not tell resources apart.
-func (o *Objects) read(ctx context.Context, servers apiservers.Survey, read rotation.ReadBack, sc scope) (rotation.Reading, error) {
+func (o *Objects) read(
+	ctx context.Context, servers apiservers.Survey, read rotation.ReadBack, sc scope,
+) (rotation.Reading, error) {
 	reading, pass, err := o.startReading(read, sc)
 	if err != nil {
 		return reading, err

@@ -91,7 +91,8 @@ func gaveUp(after time.Duration, err error) error {
 	if readFaultOf(err) == kmsFailed {
 		return refusal.With(kmsFailed.fix())
 	}
-	return refusal.Hintf("run the same command again when the API server is back; --wait-timeout sets how long to retry")
+	return refusal.Hintf(
+		"run the same command again when the API server is back; --wait-timeout sets how long to retry")
 }
 
 func (c *caller) attempt(ctx context.Context, r request, into runtime.Object) error {

@@ -60,7 +60,11 @@ func (e *endpoint) send(ctx context.Context, r request, into runtime.Object) err
 	if r.resource.Group == "" {
 		root = path.Join("/api", r.resource.Version)
 	}
-	call := e.client.Verb(r.method).MaxRetries(0).AbsPath(root).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.resource.Resource)
+	call := e.client.Verb(r.method).
+		MaxRetries(0).
+		AbsPath(root).
+		NamespaceIfScoped(r.namespace, r.namespace != "").
+		Resource(r.resource.Resource)
 	if _, single := into.(*metav1.PartialObjectMetadata); single {
 		call, accepted = call.Name(r.name), acceptObject
 	}

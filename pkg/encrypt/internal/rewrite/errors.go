@@ -19,11 +19,14 @@ import (
 // AllowUnsafeMalformedObjectDeletion, on from 1.37, it also calls every such object corrupt,
 // even while a KMS is merely down. So only the innermost cause counts.
 var (
-	kmsText        = regexp.MustCompile(`failed to decrypt DEK|not transformable.*rpc error|rpc error.*no matching prefix found`)
+	kmsText = regexp.MustCompile(
+		`failed to decrypt DEK|not transformable.*rpc error|rpc error.*no matching prefix found`)
 	noProviderText = regexp.MustCompile(`no matching prefix found`)
-	noKeyText      = regexp.MustCompile(`no matching key was found|invalid padding|invalid PKCS7|message authentication failed|` +
-		`output array was not large enough|identity transformer tried to read encrypted data|` +
-		`not a multiple of the block size|stored data was shorter than`)
+	noKeyText      = regexp.MustCompile(
+		`no matching key was found|invalid padding|invalid PKCS7|message authentication failed|` +
+			`output array was not large enough|identity transformer tried to read encrypted data|` +
+			`not a multiple of the block size|stored data was shorter than`,
+	)
 	undecodableText = regexp.MustCompile(`object not decodable`)
 	storageKey      = regexp.MustCompile(`key "(/[^"]+)"`)
 )
@@ -72,7 +75,8 @@ func (f readFault) fix() problem.Advice {
 	help := problem.Help("recovery")
 	switch f {
 	case kmsFailed:
-		return problem.Sayf("the KMS plugin is down, or has lost its access to the key; delete nothing, mend that, and try again")
+		return problem.Sayf(
+			"the KMS plugin is down, or has lost its access to the key; delete nothing, mend that, and try again")
 	case noProvider:
 		return problem.Advise("either it is stored as plaintext and the config lacks the provider identity, "+
 			"or the config lacks its key; add identity last, or restore that key from a backup", help)
@@ -80,7 +84,8 @@ func (f readFault) fix() problem.Advice {
 		return problem.Advise("it is stored under a key that the servers do not have, or do not use for its resource; "+
 			"restore that key from a backup", help)
 	case undecodable:
-		return problem.Advise("a newer API server wrote it, or its key was replaced by another of the same name, or it is damaged", help)
+		return problem.Advise(
+			"a newer API server wrote it, or its key was replaced by another of the same name, or it is damaged", help)
 	}
 	return problem.Advice{}
 }
@@ -144,7 +149,8 @@ func objectFailure(o Object, err error) Failure {
 		f.Reason = fmt.Sprintf("cannot be decrypted (%v)", err)
 	case names(err, "namespaces", o.Namespace):
 		f.Reason = "it outlived its Namespace, so the server refuses to update it"
-		f.Fix = problem.Advise("make the Namespace, then try again", problem.Kubectl("create", "namespace", o.Namespace))
+		f.Fix = problem.Advise("make the Namespace, then try again",
+			problem.Kubectl("create", "namespace", o.Namespace))
 	}
 	return f
 }
@@ -212,7 +218,10 @@ func attemptsAllowed(err error) int {
 		return 4
 	case status.Code == http.StatusForbidden && startingText.MatchString(status.Message):
 		return 10
-	case !ok, status.Code >= http.StatusInternalServerError, status.Code == http.StatusConflict, status.Code == http.StatusRequestTimeout:
+	case !ok,
+		status.Code >= http.StatusInternalServerError,
+		status.Code == http.StatusConflict,
+		status.Code == http.StatusRequestTimeout:
 		return outageAttempts
 	case status.Code == http.StatusTooManyRequests:
 		return 1000

@@ -34,7 +34,8 @@ func TestWindow(t *testing.T) {
 		"the ceiling holds":                 {3, 0, time.Millisecond, 1000, 3, 3},
 	} {
 		if low, high := settle(c.ceiling, c.roundTrip, c.each, c.throttlesAbove); low < c.wantLow || high > c.wantHigh {
-			t.Errorf("%s: the window ranged from %d to %d, want within %d to %d", name, low, high, c.wantLow, c.wantHigh)
+			t.Errorf("%s: the window ranged from %d to %d, want within %d to %d", name, low, high, c.wantLow,
+				c.wantHigh)
 		}
 	}
 }

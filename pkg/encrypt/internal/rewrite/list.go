@@ -21,7 +21,9 @@ type Object struct {
 
 // List hands over a resource's objects page by page, with the number still to come if
 // the server tells. It can repeat an object, but misses none that exists throughout.
-func (p *Pass) List(ctx context.Context, resource schema.GroupVersionResource, each func(page []Object, remaining int) error) error {
+func (p *Pass) List(
+	ctx context.Context, resource schema.GroupVersionResource, each func(page []Object, remaining int) error,
+) error {
 	const maxRestarts = 10
 	for restarts, token := 0, ""; ; {
 		list, err := p.page(ctx, resource, token)
@@ -42,7 +44,13 @@ func (p *Pass) List(ctx context.Context, resource schema.GroupVersionResource, e
 		page := make([]Object, len(list.Items))
 		for i := range list.Items {
 			item := &list.Items[i]
-			page[i] = Object{Resource: resource, Namespace: item.Namespace, Name: item.Name, UID: item.UID, ResourceVersion: item.ResourceVersion}
+			page[i] = Object{
+				Resource:        resource,
+				Namespace:       item.Namespace,
+				Name:            item.Name,
+				UID:             item.UID,
+				ResourceVersion: item.ResourceVersion,
+			}
 		}
 		remaining, next := 0, list.Continue
 		if list.RemainingItemCount != nil {
@@ -55,7 +63,9 @@ func (p *Pass) List(ctx context.Context, resource schema.GroupVersionResource, e
 	}
 }
 
-func (p *Pass) page(ctx context.Context, resource schema.GroupVersionResource, token string) (*metav1.PartialObjectMetadataList, error) {
+func (p *Pass) page(
+	ctx context.Context, resource schema.GroupVersionResource, token string,
+) (*metav1.PartialObjectMetadataList, error) {
 	get := func(query url.Values) (*metav1.PartialObjectMetadataList, error) {
 		list := new(metav1.PartialObjectMetadataList)
 		r := request{method: http.MethodGet, resource: resource, namespace: p.options.Namespace, query: query}
@@ -80,7 +90,9 @@ func (p *Pass) page(ctx context.Context, resource schema.GroupVersionResource, t
 
 // Exists asks the server, which reads etcd, whether the object is still there.
 func (p *Pass) Exists(ctx context.Context, o Object) (bool, error) {
-	err := p.caller.call(ctx, request{method: http.MethodGet, resource: o.Resource, namespace: o.Namespace, name: o.Name}, new(metav1.PartialObjectMetadata))
+	err := p.caller.call(ctx,
+		request{method: http.MethodGet, resource: o.Resource, namespace: o.Namespace, name: o.Name},
+		new(metav1.PartialObjectMetadata))
 	if names(err, o.Resource.Resource, o.Name) {
 		return false, nil
 	}

@@ -47,7 +47,14 @@ func (p *Pass) GetAll(ctx context.Context, l Listing) (int, error) {
 			var namespace, name []byte
 			namespace, left, _ = bytes.Cut(left, []byte("/"))
 			name, left, _ = bytes.Cut(left, []byte("/"))
-			if err := visit(Object{Resource: l.Resource, Namespace: string(namespace), Name: string(name), ResourceVersion: anyVersion}); err != nil {
+			if err := visit(
+				Object{
+					Resource:        l.Resource,
+					Namespace:       string(namespace),
+					Name:            string(name),
+					ResourceVersion: anyVersion,
+				},
+			); err != nil {
 				return err
 			}
 		}

@@ -99,7 +99,8 @@ func New(servers []*rest.Config, options Options) (*Pass, error) {
 		p.pace = rate.NewLimiter(rate.Limit(options.QPS), 1)
 	}
 	if options.Visit == Force {
-		p.patch = fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, ForcedAt, time.Now().UTC().Format(time.RFC3339Nano))
+		p.patch = fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, ForcedAt,
+			time.Now().UTC().Format(time.RFC3339Nano))
 	}
 	return p, nil
 }
@@ -160,7 +161,8 @@ func (p *Pass) listOnce(ctx context.Context, resource schema.GroupVersionResourc
 	err := p.List(ctx, resource, func(page []Object, remaining int) error {
 		fresh := page[:0]
 		for _, object := range page {
-			id := maphash.Comparable(p.seed, [4]string{string(object.UID), resource.Resource, object.Namespace, object.Name})
+			id := maphash.Comparable(p.seed,
+				[4]string{string(object.UID), resource.Resource, object.Namespace, object.Name})
 			if _, met := p.seen[id]; !met {
 				p.seen[id], fresh = struct{}{}, append(fresh, object)
 			}
@@ -233,7 +235,14 @@ func (p *Pass) visit(ctx context.Context, o Object) error {
 
 // patchUnlessGone returns the object's resourceVersion, or none if it has been deleted.
 func (p *Pass) patchUnlessGone(ctx context.Context, o Object) (version string, err error) {
-	patch := request{method: http.MethodPatch, resource: o.Resource, namespace: o.Namespace, name: o.Name, query: patchQuery, patch: p.patch}
+	patch := request{
+		method:    http.MethodPatch,
+		resource:  o.Resource,
+		namespace: o.Namespace,
+		name:      o.Name,
+		query:     patchQuery,
+		patch:     p.patch,
+	}
 	// An object can be deleted and made again between the patch and the GET, even repeatedly.
 	for range 10 {
 		var reply metav1.PartialObjectMetadata

@@ -18,7 +18,8 @@ import (
 // must have asked its plugin since we began, or they might agree only because none has noticed
 // a rotation. Our readiness checks make them ask within 20 s.
 func (s situation) getKMSKeysToAgree() Action {
-	writesWithKMS := slices.ContainsFunc(s.at.Layout.Writers(), func(key config.Key) bool { return key.Provider == config.KMSv2 })
+	writesWithKMS := slices.ContainsFunc(s.at.Layout.Writers(),
+		func(key config.Key) bool { return key.Provider == config.KMSv2 })
 	if s.goal.DryRun || !s.Servers.Complete() || s.hasConfig() && !writesWithKMS {
 		return nil
 	}
@@ -59,7 +60,8 @@ func AgreedKMSKeys(survey apiservers.Survey) (map[string]string, error) {
 				// A server that cannot wrap a data key with the new ID reports it all the same, but is not ready.
 				return nil, fmt.Errorf("API server %s is not ready, or has no key ID from %s", server.Name, provider)
 			case id != ids[provider]:
-				return nil, fmt.Errorf("for %s, %s has the key ID hash %s and %s has %s", provider, first.Name, ids[provider], server.Name, id)
+				return nil, fmt.Errorf("for %s, %s has the key ID hash %s and %s has %s", provider, first.Name,
+					ids[provider], server.Name, id)
 			}
 		}
 	}

@@ -42,9 +42,13 @@ func ParseAddress(location string) (Address, bool, error) {
 		return Address{}, false, nil
 	}
 	parsed, err := url.Parse(location)
-	if err != nil || parsed.Hostname() == "" || parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery != "" {
+	if err != nil || parsed.Hostname() == "" || parsed.User != nil ||
+		strings.Trim(parsed.Path, "/")+parsed.RawQuery != "" {
 		// The location is left out: it may hold the token.
 		return Address{}, true, fmt.Errorf("the location is not of the form %s://host[:port]", program)
 	}
-	return Address{program, net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPorts[program]))}, true, nil
+	return Address{
+		program,
+		net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPorts[program])),
+	}, true, nil
 }

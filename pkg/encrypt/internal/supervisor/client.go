@@ -41,7 +41,9 @@ type client struct {
 
 // connect establishes trust, by the CA hash in the token or else by the kubeconfig's CA.
 // It does not send the token.
-func connect(ctx context.Context, address Address, token serverToken, kubeconfigCA []byte, timeout time.Duration) (*client, error) {
+func connect(
+	ctx context.Context, address Address, token serverToken, kubeconfigCA []byte, timeout time.Duration,
+) (*client, error) {
 	c := &client{Address: address, token: token}
 	authority := kubeconfigCA
 	if token.caHash != "" {
@@ -68,8 +70,12 @@ func connect(ctx context.Context, address Address, token serverToken, kubeconfig
 
 func httpClient(settings *tls.Config, timeout time.Duration) *http.Client {
 	return &http.Client{
-		Timeout:       timeout,
-		Transport:     &http.Transport{TLSClientConfig: settings, Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
+		Timeout: timeout,
+		Transport: &http.Transport{
+			TLSClientConfig:   settings,
+			Proxy:             http.ProxyFromEnvironment,
+			DisableKeepAlives: true,
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }
@@ -79,7 +85,8 @@ func httpClient(settings *tls.Config, timeout time.Duration) *http.Client {
 func starting(err error) bool {
 	failure, failed := errors.AsType[*net.OpError](err)
 	neverConnected := failed && failure.Op != "read" && failure.Op != "write"
-	return errors.Is(err, errNotReady) || errors.Is(err, errNoReply) && !neverConnected && !errors.Is(err, context.DeadlineExceeded)
+	return errors.Is(err, errNotReady) ||
+		errors.Is(err, errNoReply) && !neverConnected && !errors.Is(err, context.DeadlineExceeded)
 }
 
 // status asks for the stage and the keys' names. Both are empty if the server has never had a config.
@@ -122,7 +129,8 @@ func keyOf(text string) config.Key {
 
 // begin asks for a stage. It never forces one, so the supervisor's own checks apply too.
 func (c *client) begin(ctx context.Context, stage config.Stage) error {
-	_, err := c.do(ctx, http.MethodPut, "/v1-"+string(c.Program)+"/encrypt/config", fmt.Appendf(nil, `{"stage":%q,"force":false,"skip":false}`, stage), true)
+	_, err := c.do(ctx, http.MethodPut, "/v1-"+string(c.Program)+"/encrypt/config",
+		fmt.Appendf(nil, `{"stage":%q,"force":false,"skip":false}`, stage), true)
 	return err
 }
 
@@ -156,7 +164,8 @@ func (c *client) do(ctx context.Context, method, path string, body []byte, withT
 		return nil, problem.Failf("%s rejected the token", c).
 			Hintf("it takes the server token, in /var/lib/rancher/%s/server/token, not an agent's", c.Program)
 	case http.StatusBadRequest:
-		return nil, problem.Refusef("%s refused: %s", c, status.Message).Hintf("the reason is in that server's log, under the same error ID")
+		return nil, problem.Refusef("%s refused: %s", c, status.Message).
+			Hintf("the reason is in that server's log, under the same error ID")
 	}
 	if response.StatusCode >= http.StatusInternalServerError {
 		return nil, problem.Failf("%s answered %s (%s): %w", c, response.Status, status.Message, errNotReady).

@@ -138,7 +138,12 @@ func (c *Config) read(ctx context.Context) error {
 		return err
 	}
 	hash, conflict := nodes.current(c.address, stage)
-	c.nodes, c.conflict, c.current = nodes, conflict, rotation.Version{Hash: hash, Unmarked: hash, Layout: layout, Stage: stage}
+	c.nodes, c.conflict, c.current = nodes, conflict, rotation.Version{
+		Hash:     hash,
+		Unmarked: hash,
+		Layout:   layout,
+		Stage:    stage,
+	}
 	return nil
 }
 

@@ -41,7 +41,8 @@ func TestWhatIsLeftToTheSupervisorsOwnCommands(t *testing.T) {
 		{rotation.RotateKeys, nil, "none", "enable once every server has been restarted with --secrets-encryption"},
 		{rotation.Prepare, on, "start-a --secrets-encryption-provider secretbox", "rotates secretbox keys only"},
 	} {
-		kept := NewConfig(Address{Program: k3s}, Run{Goal: rotation.Goal{Command: c.command}, Journal: func() lock.Journal { return lock.Journal{} }})
+		kept := NewConfig(Address{Program: k3s},
+			Run{Goal: rotation.Goal{Command: c.command}, Journal: func() lock.Journal { return lock.Journal{} }})
 		kept.current.Layout, kept.nodes = c.layout, nodesOf(c.nodes)
 		says(t, fmt.Sprint(c.command, c.layout, c.nodes), kept.CheckEditable(), c.want)
 	}
@@ -49,8 +50,12 @@ func TestWhatIsLeftToTheSupervisorsOwnCommands(t *testing.T) {
 
 func TestAnEtcdOnlyNodeIsStillRestartedAfterAnInterruptedRun(t *testing.T) {
 	kept := NewConfig(Address{Program: k3s}, Run{CanRestart: true})
-	kept.current, kept.nodes = rotation.Version{Stage: config.StageFinished, Hash: "sha256:d"}, nodesOf("etcd; reencrypt_finished-d -s https://n1")
-	if !kept.copies(lock.Journal{To: "sha256:d"})[0].NeedsRestart || kept.copies(lock.Journal{To: "sha256:d", Reloaded: []string{"n1"}})[0].NeedsRestart {
+	kept.current, kept.nodes = rotation.Version{
+		Stage: config.StageFinished,
+		Hash:  "sha256:d",
+	}, nodesOf("etcd; reencrypt_finished-d -s https://n1")
+	if !kept.copies(lock.Journal{To: "sha256:d"})[0].NeedsRestart ||
+		kept.copies(lock.Journal{To: "sha256:d", Reloaded: []string{"n1"}})[0].NeedsRestart {
 		t.Error("the etcd-only node needs exactly one restart after each edit")
 	}
 }

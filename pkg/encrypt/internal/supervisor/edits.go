@@ -20,7 +20,8 @@ func (c *Config) Predict(from rotation.Version, edit rotation.Edit) (rotation.Ve
 		if rotating {
 			return from, rotation.OutOfOrder(from.Stage, rotation.Reencrypt)
 		}
-		local = append(local, config.Key{Provider: config.AESCBC, Name: "aescbckey-" + c.run.Now().UTC().Format(time.RFC3339)})
+		local = append(local,
+			config.Key{Provider: config.AESCBC, Name: "aescbckey-" + c.run.Now().UTC().Format(time.RFC3339)})
 	case rotation.Promote:
 		local = append(local[last:], local[:last]...)
 	case rotation.Retire:
@@ -30,7 +31,8 @@ func (c *Config) Predict(from rotation.Version, edit rotation.Edit) (rotation.Ve
 		}
 		local = local[:last]
 	default:
-		return from, problem.Refusef("nothing shows that %s is the supervisor of these API servers", c.address).Hintf("check that the kubeconfig is for this cluster")
+		return from, problem.Refusef("nothing shows that %s is the supervisor of these API servers", c.address).
+			Hintf("check that the kubeconfig is for this cluster")
 	}
 	entry.Keys = slices.Concat(local, []config.Key{config.Plaintext})
 	hash := config.HashOf([]byte(string(from.Hash) + string(edit.Kind.Stage())))
@@ -48,7 +50,8 @@ func (c *Config) CheckEditable() error {
 	_, setToSecretbox := c.nodes.find(func(node Node) bool {
 		return node.args.value("--secrets-encryption-provider") == string(config.Secretbox)
 	})
-	hasSecretbox := slices.ContainsFunc(layout.Keys(), func(key config.Key) bool { return key.Provider == config.Secretbox })
+	hasSecretbox := slices.ContainsFunc(layout.Keys(),
+		func(key config.Key) bool { return key.Provider == config.Secretbox })
 	switch {
 	case goal.Command == rotation.Disable:
 		// Its rotate-keys would turn encryption back on, and its disable rewrites before the API server has reloaded.
@@ -56,15 +59,18 @@ func (c *Config) CheckEditable() error {
 			Then("on one server, run", program.command("disable")).
 			Then("restart every server, then decrypt what is stored", reencrypt)
 	case goal.Command == rotation.Enable && layout.Encrypts():
-		return problem.Refusef("%s already encrypts Secrets", program).Then("encrypt any that are still stored as plaintext", reencrypt)
+		return problem.Refusef("%s already encrypts Secrets", program).
+			Then("encrypt any that are still stored as plaintext", reencrypt)
 	case !layout.Encrypts():
-		return problem.Refusef("%s does not encrypt Secrets, and only its own command can turn that on", program).With(howToEnable(program, layout)...)
+		return problem.Refusef("%s does not encrypt Secrets, and only its own command can turn that on", program).
+			With(howToEnable(program, layout)...)
 	case goal.Provider == config.Secretbox || setToSecretbox || hasSecretbox:
 		return problem.Refusef("%s rotates secretbox keys only in one request, which cannot be checked midway", program).
 			Then("on one server, with --secrets-encryption-provider=secretbox set, run", program.command("rotate-keys")).
 			Hintf("then restart the others")
 	case goal.Promote+goal.NewKeyName+goal.NewKeySecret != "" || goal.Provider != "" && goal.Provider != config.AESCBC:
-		return problem.Refusef("%s chooses the key and the provider itself", program).Hintf("leave out --key, --key-file, --key-name and --provider")
+		return problem.Refusef("%s chooses the key and the provider itself", program).
+			Hintf("leave out --key, --key-file, --key-name and --provider")
 	}
 	return c.nodes.checkIgnored(c.run.Ignore)
 }
@@ -73,7 +79,8 @@ var reencrypt = problem.Plugin("reencrypt").Without("encryption-config")
 
 func howToEnable(program Program, layout config.Layout) []problem.Advice {
 	firstKey := []problem.Advice{
-		problem.Advise("once every server has been restarted with --secrets-encryption, run this on one", program.command("rotate-keys")),
+		problem.Advise("once every server has been restarted with --secrets-encryption, run this on one",
+			program.command("rotate-keys")),
 		problem.Sayf("wait until its status shows reencrypt_finished, and restart the others"),
 	}
 	switch {

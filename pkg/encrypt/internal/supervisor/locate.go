@@ -24,7 +24,8 @@ func Locate(ctx context.Context, clients *kube.Clients, server string) (Address,
 func (n Nodes) locate(server string) (Address, error) {
 	servers := slices.DeleteFunc(slices.Clone(n), func(node Node) bool { return node.EtcdOnly || node.program == "" })
 	if len(servers) == 0 {
-		return Address{}, problem.Failf("no Node shows a k3s or RKE2 server").Hintf("name one with --encryption-config k3s://HOST or rke2://HOST")
+		return Address{}, problem.Failf("no Node shows a k3s or RKE2 server").
+			Hintf("name one with --encryption-config k3s://HOST or rke2://HOST")
 	}
 	ahead, _ := servers.Ahead()
 	// Only a server with the newest config can take the next step.

@@ -61,14 +61,22 @@ func nodeOf(item corev1.Node) Node {
 	node := Node{Name: item.Name, EtcdOnly: item.Labels[apiservers.ControlPlaneLabel] == ""}
 	for program := range defaultPorts {
 		prefix := string(program) + ".io/"
-		if stage, hash, ok := strings.Cut(item.Annotations[prefix+"encryption-config-hash"], "-"); ok && !node.EtcdOnly {
+		if stage, hash, ok := strings.Cut(item.Annotations[prefix+"encryption-config-hash"], "-"); ok &&
+			!node.EtcdOnly {
 			node.Stage, node.Hash, node.program = stageOf(stage), config.Hash("sha256:"+hash), program
 		}
 		if json.Unmarshal([]byte(item.Annotations[prefix+"node-args"]), &node.args) == nil {
 			node.program = program
 			var environment map[string]string
 			_ = json.Unmarshal([]byte(item.Annotations[prefix+"node-env"]), &environment) // It only adds to the flags.
-			node.args = append(nodeArgs{"--server", environment[program.variable("URL")], "--data-dir", environment[program.variable("DATA_DIR")]}, node.args...)
+			node.args = append(
+				nodeArgs{
+					"--server",
+					environment[program.variable("URL")],
+					"--data-dir",
+					environment[program.variable("DATA_DIR")],
+				},
+				node.args...)
 		}
 	}
 	if server, err := url.Parse(node.args.value("--server", "-s")); err == nil {

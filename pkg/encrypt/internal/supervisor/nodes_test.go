@@ -28,7 +28,11 @@ func nodesOf(text string) Nodes {
 			Annotations: map[string]string{"k3s.io/encryption-config-hash": words[0], "k3s.io/node-args": string(args)},
 		}}
 		item.Status.Addresses = []corev1.NodeAddress{
-			{Type: corev1.NodeExternalIP, Address: fmt.Sprint("192.0.2.", i+1)}, {Type: corev1.NodeInternalIP, Address: fmt.Sprint("10.0.0.", i+1)},
+			{
+				Type:    corev1.NodeExternalIP,
+				Address: fmt.Sprint("192.0.2.", i+1),
+			},
+			{Type: corev1.NodeInternalIP, Address: fmt.Sprint("10.0.0.", i+1)},
 		}
 		if words[0] != "etcd" {
 			item.Labels = map[string]string{apiservers.ControlPlaneLabel: "true"}
@@ -103,7 +107,8 @@ func TestARewriteThatWeDidNotAskForIsRefused(t *testing.T) {
 		{"reencrypt_active-d", "sha256:c", "do not restart"},
 		{"reencrypt_request-x --data-dir /srv/k3s", "sha256:c", "/srv/k3s/server/cred/encryption-config.json"},
 	} {
-		says(t, c.nodes, nodesOf(c.nodes).CheckRewrite(lock.Journal{Stage: config.StageFinished, From: c.asked}), c.want)
+		says(t, c.nodes, nodesOf(c.nodes).CheckRewrite(lock.Journal{Stage: config.StageFinished, From: c.asked}),
+			c.want)
 	}
 }
 
@@ -157,7 +162,8 @@ func TestLocate(t *testing.T) {
 			t.Errorf("%+v: got %s, %v", c, address, err)
 		}
 	}
-	if address, _ := (Nodes{{Name: "n1", program: rke2}}).locate("https://[::1]:6443"); address.String() != "rke2://[::1]:9345" {
+	if address, _ := (Nodes{{Name: "n1", program: rke2}}).locate(
+		"https://[::1]:6443"); address.String() != "rke2://[::1]:9345" {
 		t.Errorf("RKE2 is at %s", address)
 	}
 	_, err := (Nodes{{Name: "kubeadm"}}).locate("https://127.0.0.1")
@@ -165,7 +171,11 @@ func TestLocate(t *testing.T) {
 }
 
 func TestAStaleHashIsToldFromAServerThatLags(t *testing.T) {
-	keys := []config.Key{{Provider: config.AESCBC, Name: "new"}, {Provider: config.AESCBC, Name: "old"}, config.Plaintext}
+	keys := []config.Key{
+		{Provider: config.AESCBC, Name: "new"},
+		{Provider: config.AESCBC, Name: "old"},
+		config.Plaintext,
+	}
 	for _, c := range []struct {
 		nodes, loaded, ourEdit string
 		keys                   []config.Key

@@ -51,7 +51,8 @@ type failures map[string]corev1.Event
 
 // readFailures asks by reason, since the Events' source differs between releases.
 func readFailures(ctx context.Context, clients *kube.Clients) (failures, error) {
-	list, err := clients.Core.Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Node,reason=SecretsUpdateError"})
+	list, err := clients.Core.Events(metav1.NamespaceDefault).
+		List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Node,reason=SecretsUpdateError"})
 	if err != nil {
 		return nil, err
 	}

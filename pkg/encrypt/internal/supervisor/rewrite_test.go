@@ -24,7 +24,8 @@ func TestTheRewriteMovesOnlyWhileItsOwnWritesCanExplainTheCount(t *testing.T) {
 			progress = progress.seeing(c.count(second), start.Add(time.Duration(second)*time.Second))
 		}
 		if moved := int(progress.moved.Unix()); moved != c.lastMoved || progress.done != c.result {
-			t.Errorf("%s: it last moved at %d s with %d done, want %d s and %d", name, moved, progress.done, c.lastMoved, c.result)
+			t.Errorf("%s: it last moved at %d s with %d done, want %d s and %d", name, moved, progress.done,
+				c.lastMoved, c.result)
 		}
 	}
 }

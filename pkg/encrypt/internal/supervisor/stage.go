@@ -20,7 +20,9 @@ const datastoreSave = 2 * time.Second
 
 // Apply asks for the change's stage, waits for it, and returns the config as it then is. secrets
 // is how many the cluster has. record must succeed before anything is asked for.
-func (c *Config) Apply(ctx context.Context, change rotation.Change, secrets int, record func() error) (rotation.Version, error) {
+func (c *Config) Apply(
+	ctx context.Context, change rotation.Change, secrets int, record func() error,
+) (rotation.Version, error) {
 	from, stage := change.From, change.To.Stage
 	earlier, err := readFailures(ctx, c.run.Clients)
 	if err != nil {
@@ -35,7 +37,8 @@ func (c *Config) Apply(ctx context.Context, change rotation.Change, secrets int,
 	}
 	finishedByItself := c.current.Stage == stage && from.Stage == config.StageActive
 	if !finishedByItself && c.current.Hash != from.Hash {
-		return from, problem.Refusef("the config of %s changed during this run", c.address).Hintf("run the same command again")
+		return from, problem.Refusef("the config of %s changed during this run", c.address).
+			Hintf("run the same command again")
 	}
 	if err := record(); err != nil {
 		return from, err
@@ -85,19 +88,25 @@ func (c *Config) awaitStage(ctx context.Context, stage config.Stage, secrets int
 		remedy := fmt.Sprintf("look at the log of %s, then run the same command again", server)
 		if node, rewriting := c.nodes.rewriting(); rewriting && stage == config.StageFinished {
 			server, progress = fmt.Sprintf("%s on %s", program, node.Name), c.follow(ctx, progress, node)
-			remedy = fmt.Sprintf("mend the cause, which is in the log of %s; restart it there, which goes back to stage rotate with every key; then run the same command again", server)
-			c.run.Progress(fmt.Sprintf("Waiting for %s to go through the Secrets itself", server), progress.done, progress.total)
+			remedy = fmt.Sprintf(
+				"mend the cause, which is in the log of %s; restart it there, which goes back to stage rotate with every key; then run the same command again",
+				server,
+			)
+			c.run.Progress(fmt.Sprintf("Waiting for %s to go through the Secrets itself", server), progress.done,
+				progress.total)
 		} else {
 			c.run.Progress(fmt.Sprintf("Waiting for %s to reach stage %s", server, stage), 0, 0)
 		}
 		// Without them, a failure shows as a stall.
 		failures, _ := readFailures(ctx, c.run.Clients)
 		if message, failed := failures.since(earlier); failed {
-			return problem.Refusef("%s failed in its own rewrite of the Secrets, and kept the old key: %s", server, message).Hintf("%s", remedy)
+			return problem.Refusef("%s failed in its own rewrite of the Secrets, and kept the old key: %s", server, message).
+				Hintf("%s", remedy)
 		}
 		if stalled := time.Since(progress.moved); stalled > c.run.Goal.WaitTimeout {
 			cause := cmp.Or(readErr, c.conflict, fmt.Errorf("it is at stage %s", c.current.Stage))
-			return problem.Refusef("%s has stalled for %s: %w", server, stalled.Round(time.Second), cause).Hintf("%s", remedy)
+			return problem.Refusef("%s has stalled for %s: %w", server, stalled.Round(time.Second), cause).
+				Hintf("%s", remedy)
 		}
 		if err := retry.Sleep(ctx, pollEvery); err != nil {
 			return err
@@ -124,11 +133,18 @@ func (c *Config) follow(ctx context.Context, progress rewrite, node Node) rewrit
 func (c *Config) LeftOver() (warnings []string) {
 	program := c.address.Program
 	if old := c.current.Layout[0].OldKeys(); c.current.Stage == config.StageFinished && len(old) > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s drops one key in each rotation, so its config still has %s", program, rotation.List(old)))
+		warnings = append(warnings,
+			fmt.Sprintf("%s drops one key in each rotation, so its config still has %s", program, rotation.List(old)))
 	}
 	if etcdOnly := c.nodes.unwatched(); etcdOnly != nil && !c.run.CanRestart {
-		warnings = append(warnings, fmt.Sprintf("restart %s on %s after this command: in releases before March 2025, a server that starts with a newer config than the etcd-only nodes have exits",
-			program, strings.Join(etcdOnly, ", then ")))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"restart %s on %s after this command: in releases before March 2025, a server that starts with a newer config than the etcd-only nodes have exits",
+				program,
+				strings.Join(etcdOnly, ", then "),
+			),
+		)
 	}
 	return warnings
 }

@@ -36,10 +36,12 @@ func loadToken(program Program, file string, nodes Nodes) (serverToken, error) {
 		switch token, err := readToken(found); {
 		case errors.Is(err, fs.ErrNotExist):
 		case errors.Is(err, fs.ErrPermission):
-			return serverToken{}, problem.Failf("%w", err).Hintf("run this command as root, or pass a copy of that file with --supervisor-token-file")
+			return serverToken{}, problem.Failf("%w", err).
+				Hintf("run this command as root, or pass a copy of that file with --supervisor-token-file")
 		case err == nil && token.caHash == "":
 			// The user did not name this file, so only its own CA's servers may be shown it.
-			return serverToken{}, problem.Failf("%s is not a token as %s writes it", found, program).Hintf("if it is the server token, pass it with --supervisor-token-file")
+			return serverToken{}, problem.Failf("%s is not a token as %s writes it", found, program).
+				Hintf("if it is the server token, pass it with --supervisor-token-file")
 		default:
 			return token, err
 		}
@@ -101,7 +103,8 @@ func (t serverToken) trusted(bundle []byte) []byte {
 		return bundle
 	}
 	certificates, err := cert.ParseCertsPEM(bundle)
-	root := slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return config.HashOf(c.Raw).Hex() == t.caHash })
+	root := slices.IndexFunc(certificates,
+		func(c *x509.Certificate) bool { return config.HashOf(c.Raw).Hex() == t.caHash })
 	if err != nil || root < 0 {
 		return nil
 	}

@@ -37,7 +37,8 @@ func TestTheTokenIsFoundOnAServerNode(t *testing.T) {
 	whole := func(password string) string { return "K10" + strings.Repeat("0", 64) + "::server:" + password }
 	dataDir := func(token string) string {
 		dir := t.TempDir()
-		if err := errors.Join(os.Mkdir(dir+"/server", 0o700), os.WriteFile(dir+"/server/token", []byte(token), 0o600)); err != nil {
+		if err := errors.Join(os.Mkdir(dir+"/server", 0o700),
+			os.WriteFile(dir+"/server/token", []byte(token), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		return dir

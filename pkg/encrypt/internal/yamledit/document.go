@@ -77,7 +77,8 @@ var jsonOnlyEscapes = strings.NewReplacer(`\\`, `\\`, `\/`, `//`, `\ud`, `\u0`, 
 
 func find(text, newline string, path Path) (list, error) {
 	var document yaml.Node
-	if err := yaml.Unmarshal([]byte(jsonOnlyEscapes.Replace(text)), &document); err != nil || len(document.Content) == 0 {
+	if err := yaml.Unmarshal([]byte(jsonOnlyEscapes.Replace(text)), &document); err != nil ||
+		len(document.Content) == 0 {
 		return nil, errors.New("the text is not YAML or JSON")
 	}
 	node := document.Content[0]
