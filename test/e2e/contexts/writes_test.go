@@ -95,8 +95,9 @@ func (c clusters) testReencrypt() {
 		Total            int
 	}
 	harness.Must(c.t, c.a.SeedSecrets(c.t.Context(), 1, 3))
+	const everyVersion = "-o=jsonpath={.items[*].metadata.resourceVersion}"
 	versions := func() string {
-		return harness.Kubectl(c.t, c.a, "", "get", "secrets", "-A", "-o=jsonpath={..resourceVersion}").Stdout
+		return harness.Kubectl(c.t, c.a, "", "get", "secrets", "-A", everyVersion).Stdout
 	}
 	both, before := map[string]string{"prod-b": c.a.Kubeconfig}, versions()
 	c.run(both, "reencrypt", "--contexts=prod-*", "--rewrite-all").Exits(2, "Would go through", "pass --yes").

@@ -37,7 +37,6 @@ func (c cluster) testDoctor(t *testing.T) {
 	t.Log(c.pluginAs(t, account, "doctor", "--nodes", "--yes").Exits(0, "missing permission"))
 
 	wantOK(c.plugin(t, "doctor", "--nodes", "--yes", "-o=json"), "rotation restart node-configs node-pki")
-	c.testDoctorOnABrokenNode(t)
 	c.noPodLeft(t, "")
 
 	jobs := filepath.Join(harness.Root, "deploy/cronjobs")
@@ -48,7 +47,7 @@ func (c cluster) testDoctor(t *testing.T) {
 	c.kubectl(t, "", "delete", "secrets", "--all", "-n", "team-0")
 }
 
-// The running API server notices neither file's loss.
+// The server may complain of its missing config for a while afterwards, so no test of a sound status may follow.
 func (c cluster) testDoctorOnABrokenNode(t *testing.T) {
 	node := c.Nodes[len(c.Nodes)-1]
 	for _, file := range []string{testkubeadm.ConfigPath, "/etc/kubernetes/pki/etcd/healthcheck-client.key"} {
@@ -56,8 +55,7 @@ func (c cluster) testDoctorOnABrokenNode(t *testing.T) {
 		harness.Must(t, os.Rename(path, path+".away"))
 		defer func() { harness.Must(t, os.Rename(path+".away", path)) }()
 	}
-	result := c.plugin(t, "doctor", "--nodes", "--yes").Exits(1, "problem    node-pki", "check-bootstrap --nodes")
-	if t.Log(result); len(c.Nodes) > 1 {
-		result.Exits(1, "problem    restart", "will not start again")
-	}
+	c.plugin(t, "doctor", "--nodes", "--yes").
+		Exits(1, "problem    node-pki", "check-bootstrap --nodes", "problem    restart", "unchecked  node-configs").
+		Lacks("doctor --nodes", "rotate-keys")
 }

@@ -32,6 +32,7 @@ func TestWithAutomaticReload(t *testing.T) {
 	t.Run("the example CronJobs", c.testExampleCronJobs)
 	t.Run("status through Pods", c.testStatusThroughPods)
 	t.Run("check-bootstrap", c.testCheckBootstrap)
+	t.Run("doctor on a broken node", c.testDoctorOnABrokenNode)
 	t.Run("rotate-keys under load", c.testRotateKeysUnderLoad)
 	t.Run("sync-cert proves every Pod", c.testSyncCertProvesEveryPod)
 }

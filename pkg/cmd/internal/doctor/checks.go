@@ -269,7 +269,7 @@ func stage(seen facts) findings {
 		return one(OK, "none is under way")
 	case s.Distribution.Procedure != "":
 		return one(Unchecked, "%s rotates the key, and does not show its stage", s.Distribution.Name)
-	case s.Distribution.Auto && seen.nodesNotRead == nil:
+	case s.Distribution.Auto && !seen.withNodes:
 		return one(Unchecked, "only the config shows the stage").then(problem.Plugin("doctor", "--nodes"))
 	}
 	return one(Unchecked, "only the config shows the stage")
@@ -352,7 +352,7 @@ func snapshots(seen facts) findings {
 		return nil
 	case s.SnapshotsCarryKeys == nil:
 		return one(Unchecked, "unknown whether etcd's snapshots carry their keys")
-	case s.Distribution.Auto:
+	case s.Distribution.Auto && len(s.Alerts) == 0:
 		return one(Warning,
 			"etcd's snapshots do not carry their keys").then(problem.Plugin("backup", "--backup-recipient", "KEY"))
 	}
@@ -362,6 +362,9 @@ func snapshots(seen facts) findings {
 func nodeConfigs(seen facts) findings {
 	if seen.nodesNotRead != nil {
 		return couldNotRun(seen.nodesNotRead)
+	}
+	if seen.status.value.CannotRestart != nil {
+		return one(Unchecked, "not every node has a copy that could be read")
 	}
 	if files := seen.status.value.Distribution.Files; len(files) > 0 {
 		return one(OK, "read %s for the checks above", words.Count(len(files), "copy|copies"))

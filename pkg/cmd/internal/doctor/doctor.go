@@ -96,7 +96,7 @@ func (j *job) Plan(ctx context.Context, env *cli.Env) (cli.Plan, error) {
 				Then("to allow them", problem.Again("--yes"))
 		}
 	}
-	seen := facts{now: time.Now().UTC().Truncate(time.Second)}
+	seen := facts{now: time.Now().UTC().Truncate(time.Second), withNodes: j.nodes}
 	if err == nil {
 		env.Progress("Checking", 0, 0)
 		err = j.observe(ctx, cluster, &seen)
@@ -131,7 +131,8 @@ func (p *part[T]) set(value T, err error) { p.value, p.err = value, err }
 
 // facts are all that the checks are made from.
 type facts struct {
-	now time.Time
+	now       time.Time
+	withNodes bool
 	// serverVersion and certificateExpires are those of the kubeconfig's address.
 	serverVersion      string
 	certificateExpires time.Time
