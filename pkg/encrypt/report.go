@@ -184,7 +184,8 @@ func (r *Report) enter(goal rotation.Goal, facts rotation.Facts, done rotation.D
 	if _, _, stillWrites := facts.StillWriting(); !goal.DryRun && (stillWrites || rotation.LacksWantedKey(goal, at)) {
 		r.Next = CommandRotateKeys
 	}
-	r.PlaintextInHistory = goal.Command == CommandEnable && facts.Run.Rewrite != nil || facts.EncryptedPlaintext()
+	onlyMended := facts.Traits.EditsManifests && len(r.Edits)+r.Rewritten == 0
+	r.PlaintextInHistory = goal.Command == CommandEnable && facts.Run.Rewrite != nil && !onlyMended || facts.EncryptedPlaintext()
 	if at.Layout == nil && r.Verified {
 		key := facts.Run.Proof.Key
 		r.Keys = []Key{{Name: key.Name, Provider: key.Provider, Active: true}}

@@ -99,7 +99,7 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 		String()
 	c.ageKey("other.key")
 
-	c.run("prepare --wait=false").Exits(0, "kubectl secrets backup --backup-recipient KEY")
+	c.must(os.WriteFile(c.path()+".backup-20200102-030405-aaaaa", testplane.EncryptionConfig("older"), 0o600))
 	c.run("backup").Exits(2, "--backup-recipient is required")
 	c.run(backUp+" --identity other.key").Exits(1, "no --identity opens")
 	c.run(backUp+" --dry-run --to copy.age").Exits(0, "dry run")
@@ -112,7 +112,7 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 	c.run("backup --to copy.age").Exits(2, "exists")
 	c.run("backup --identity age.key").Exits(0, "--yes")
 	if len(c.plaintextBackups()) != 1 {
-		t.Fatal("want the backup that prepare made, still in plaintext")
+		t.Fatal("want the earlier backup, still in plaintext")
 	}
 	c.run("backup --identity age.key --yes").Exits(0, "Encrypted 1 plaintext backup")
 	leaked := c.snapshot()

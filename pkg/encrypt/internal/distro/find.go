@@ -94,9 +94,15 @@ func (f Facts) findByMirrorPods() (Finding, error) {
 	if i := slices.IndexFunc(f.ControlPlane, silent); i >= 0 {
 		name := f.ControlPlane[i].Name
 		return finding, problem.Refusef("the kubelet on the control-plane node %s has stopped reporting, so no Pod can reach its copy of the config", name).
-			Hintf("bring it back, or if the node is gone for good, pass --ignore-apiserver %s", shell.Quote(name))
+			Hintf("bring it back, or if the node is gone for good, pass --ignore-apiserver %s", shell.Quote(name)).
+			Then("a kubelet may need its own API server; if that is down for lack of the config", handOver(name, usual))
 	}
 	return finding, nil
+}
+
+// handOver gives the config to a node that no Pod can reach.
+func handOver(node, file string) problem.Command {
+	return problem.Plugin("enable", "--ignore-apiserver", node, "--join", "ssh://"+node+file)
 }
 
 // PathForJoining is where kubeadm has a new control-plane node look for the config, if anywhere.

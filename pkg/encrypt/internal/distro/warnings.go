@@ -44,7 +44,7 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 	}
 	for _, node := range f.ControlPlane {
 		if !slices.ContainsFunc(f.Servers, func(server staticpod.Server) bool { return server.Node == node.Name }) {
-			warn(problem.Plugin("enable", "--ignore-apiserver", node.Name, "--join", "ssh://"+node.Name+configured.ConfigPath),
+			warn(handOver(node.Name, configured.ConfigPath),
 				"The control-plane node %s shows no API server. "+mayLackFile, node.Name, configured.ConfigPath)
 		}
 	}
