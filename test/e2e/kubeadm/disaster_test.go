@@ -26,10 +26,10 @@ func TestASnapshotAndAnIdentityBringBackEverySecret(t *testing.T) {
 	plane, user := &testplane.Plane{Client: c.Client}, t.TempDir()
 	identity, early, snapshot := user+"/age.key", user+"/early.db", user+"/snapshot.db"
 	recipient, running := harness.AgeKey(t, identity), c.serverContainers(t)
-	step := func(args ...string) harness.Result {
+	step := func(args ...string) {
 		t.Helper()
 		harness.Must(t, c.AwaitReady(t.Context()))
-		return c.plugin(t, append(args, "--yes", patient, c.restartByManifest())...).Exits(0)
+		c.plugin(t, append(args, "--yes", patient, c.restartByManifest())...).Exits(0)
 	}
 	c.seed(t, 50)
 

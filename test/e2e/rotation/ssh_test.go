@@ -176,4 +176,8 @@ func TestThreeServersOverSSH(t *testing.T) {
 	equal(t, "a key is on a command line", strings.Contains(commands, "secret: ") || strings.Contains(commands, testplane.KeyBytes("old")), false)
 	c.remember()
 	c.finishedWith(r.NewKey)
+
+	joining := t.TempDir() + "/new folder/enc.yaml"
+	hosts.run(c, "enable", "--ssh-sudo", "--join", "ssh://cp4"+joining).Exits(0, "Gave the config to ssh://cp4")
+	equal(t, "the config of the node that joins", readFile(t, joining), c.config())
 }

@@ -127,13 +127,8 @@ func TestBackupThenRotateAndRestoreByTheRunbooks(t *testing.T) {
 		return nil
 	}
 	c.file("leaked.db", leaked)
-	c.paste(
-		carriesEveryKey,
-		"new_public_key="+harness.AgeKey(t, c.dir+"/new.key"),
-		block("leaked.db -A"),
-		block("$new_public_key"),
-		block("--min-key-age 0"),
-	).Exits(0, "secret-000019", "Retired old")
+	c.paste(carriesEveryKey, "new_public_key="+harness.AgeKey(t, c.dir+"/new.key"), block("leaked.db -A"),
+		block("$new_public_key"), block("--min-key-age 0")).Exits(0, "secret-000019", "Retired old")
 	c.must(carriesEveryKey())
 	if names := c.plaintextBackups(); len(names) > 0 {
 		t.Fatalf("%s hold keys in plaintext", names)
@@ -169,6 +164,17 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	c.run("enable --resources secrets,configmaps -o json", c.reload(nothing)).
 		Exits(0, "Lease kube-system/kubectl-secrets-keys")
 	config := c.read(c.path())
+
+	// With etcd in reach, a new node needs neither a snapshot nor the API.
+	harness.Run(t, "", "recover", "--yes", "--encryption-config", c.dir+"/node/enc.yaml", "--identity", c.dir+"/age.key",
+		"--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA,
+		"--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key).
+		Exits(0, "written anew")
+	if secrets, err := c.OpenSecrets(t.Context(), c.read(c.dir+"/node/enc.yaml")); err != nil || len(secrets) != 1 {
+		t.Fatalf("the new node's config opens %d Secrets: %v", len(secrets), err)
+	}
+	harness.Run(t, c.Kubeconfig, "backup", "--encryption-config=k3s://127.0.0.1").
+		Exits(0, "Nothing to do", "server token")
 	c.snapshotsCarryKeys(true)
 	c.compact()
 	c.snapshot()
@@ -197,7 +203,7 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	}
 
 	_, entry, _ := bytes.Cut(testplane.EncryptionConfig("old"), []byte("resources:\n"))
-	everything := append(config, bytes.Replace(entry, []byte("- secrets\n"), []byte("- '*.*'\n"), 1)...)
+	everything := slices.Concat(config, bytes.Replace(entry, []byte("- secrets\n"), []byte("- '*.*'\n"), 1))
 	c.must(os.WriteFile(c.path(), everything, 0o600))
 	backUp := "backup --backup-recipient " + harness.AgeKey(t, c.dir+"/new.key")
 	c.run(backUp+" --to copy.age").Exits(1, "may not be the keys")
