@@ -33,6 +33,9 @@ type Addition struct {
 	Proof Proof
 	// Objects is the number that need it, if that is known.
 	Objects int
+	// Writes is set if the config does not name the resource, and every server writes it with this key.
+	// As a read key it would have them write plaintext.
+	Writes bool
 }
 
 // Reading is what one running server made of one resource.
@@ -108,7 +111,21 @@ func Diagnose(f Facts) Plan {
 			p.guess(r.Resource)
 		}
 	}
+	for i, a := range p.Additions {
+		unnamed := f.Config.Layout.Governing(a.Resource) == nil
+		p.Additions[i].Writes = unnamed && a.Key.Provider.IsLocal() && allWriteWith(a, f.Readings)
+	}
 	return p.Plan
+}
+
+func allWriteWith(a Addition, readings []Reading) (all bool) {
+	for _, r := range readings {
+		if r.Runs == nil || r.Unconfigured || r.Runs.Config.MaterialsOf(a.Resource)[0] != a.Material {
+			return false
+		}
+		all = true
+	}
+	return all
 }
 
 // IsReadable reports whether some server read every object of the resource.
@@ -212,6 +229,10 @@ func (p *planner) offer(resource schema.GroupResource, source string, keys []con
 func Extend(c *config.Config, additions []Addition) (_ *config.Config, err error) {
 	for _, a := range additions {
 		c, err = c.AddReadKey(a.Resource, a.Material)
+		if err == nil && a.Writes {
+			entry := c.Layout.Governing(a.Resource)[0]
+			c, err = c.Promote(func(i int, _ config.Entry) (config.Key, bool) { return a.Key, i == entry })
+		}
 		if err != nil {
 			return nil, err
 		}

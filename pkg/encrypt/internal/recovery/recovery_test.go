@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
@@ -216,6 +217,29 @@ func TestASecondKeyOfOneNameIsNotAddedBehindAServerThatReadsEverything(t *testin
 		plan := Diagnose(Facts{Config: configOf(c.config), Readings: readings, Sources: sourcesOf(c.running)})
 		if _, breaks := plan.BreaksReading(configOf(c.config), readings); breaks != c.breaks || plan.Additions[0].Proof != Loaded {
 			t.Errorf("%s: got %v for %v", name, breaks, plan.Additions)
+		}
+	}
+}
+
+func TestAResourceThatOnlyTheServersEncryptStaysEncrypted(t *testing.T) {
+	configMaps := schema.GroupResource{Resource: "configmaps"}
+	text := strings.Replace(string(configOf("a identity").Bytes()), "[secrets]", "[secrets, configmaps]", 1)
+	both := new(backups.OpenSource("node", []byte(text), nil))
+	for name, test := range map[string]struct {
+		other  *backups.Source
+		writes string
+	}{
+		"every server writes with it":   {both, "a"},
+		"another could not read that":   {runs("a identity"), "identity"},
+		"another's config is not known": {nil, "identity"},
+	} {
+		own := configOf("a identity")
+		plan := Diagnose(Facts{Config: own, Readings: []Reading{
+			{Server: "cp1", Resource: configMaps, Runs: both}, {Server: "cp2", Resource: configMaps, Runs: test.other},
+		}})
+		keys := must(Extend(own, plan.Additions)).MaterialsOf(configMaps)
+		if len(keys) != 2 || keys[0] != material(test.writes) {
+			t.Errorf("%s: ConfigMaps have the keys %v", name, keys)
 		}
 	}
 }

@@ -98,8 +98,12 @@ func (s situation) planRecovery() Action {
 			return refuse(BadRequest, err)
 		}
 		for _, addition := range lacks.Additions {
-			if !slices.Contains(plan.Additions, addition) {
-				plan.Additions = append(plan.Additions, addition)
+			if slices.Contains(plan.Additions, addition) {
+				continue
+			}
+			if plan.Additions = append(plan.Additions, addition); addition.Writes {
+				plan.Advice = append(plan.Advice, problem.Sayf("%s also writes %s, as it does on the API servers now",
+					addition.Key.Name, addition.Resource))
 			}
 		}
 		if extended.Hash() != c.Hash {
@@ -198,8 +202,12 @@ func (s situation) planLoading(plan RecoveryPlan, found diagnosis) Action {
 		}
 	}
 	if plan.onlyGuesses() && plan.unreadable != nil {
+		proof := "With --etcd-endpoints, each is proven first"
+		if s.goal.HasEtcd {
+			proof = "They cannot be proven first, since " + s.whyNotBelieved(*found.stored)
+		}
 		plan.Advice = append(plan.Advice, problem.Sayf("The API does not say what is missing, so these are tried, "+
-			"and taken back if none helps. With --etcd-endpoints, each is proven first"))
+			"and taken back if none helps. %s", proof))
 	}
 	if cached := found.lastPlaintext(); cached != nil && plan.Load && !found.believed {
 		if !all(s.Servers.Reached(), reloadsByItself) {

@@ -60,23 +60,39 @@ func (s situation) refuseLoss(found diagnosis, v Version, lacks recovery.Plan) A
 func (s situation) onlyOnAServer(found diagnosis, lacks recovery.Plan) Action {
 	// A key whose generated name some file has is the least likely to be the one that is missing.
 	held := lacks.Held[max(0, slices.IndexFunc(lacks.Held, func(h recovery.Held) bool { return !h.Named }))]
-	cause := "API server %s reads %s with a key named %s, and no file that was searched is known to have that very key"
+	cause := "API server %s uses a key named %s, and no file that was searched is known to have that very key"
 	if len(lacks.Lost) > 0 {
-		cause = "API server %s reads %s with the key %s, which no file that was searched has"
+		cause = "API server %s uses the key %s, which no file that was searched has"
 	}
-	refusal := problem.Refusef(cause+"; nothing was changed", held.Server, held.Resource, held.Key.Name).
+	refusal := problem.Refusef(cause+"; nothing was changed", held.Server, held.Key.Name).
 		Hintf("DO NOT RESTART that server: the only copy of the key may be in its memory")
 	// Its whole config is unknown, so everything that it decrypts is at risk.
 	for _, r := range found.readings {
 		holds := slices.ContainsFunc(lacks.Held, func(h recovery.Held) bool { return h.Server == r.Server })
 		if holds && slices.ContainsFunc(r.Used, isKey) {
-			refusal = refusal.With(saveAdvice(r, r.Resource.String(), "--all-namespaces", "-o", "yaml"))
+			refusal = refusal.With(saveAll(r))
 		}
+	}
+	// etcd names the resources that a server's counters do not.
+	for _, f := range lacks.Lost {
+		if !slices.ContainsFunc(found.readings, func(r recovery.Reading) bool { return r.Resource == f.Resource }) {
+			refusal = refusal.With(saveAll(recovery.Reading{Server: held.Server, Resource: f.Resource}))
+		}
+	}
+	unnamed := func(server apiservers.Server) bool { return !server.LabelsResources() }
+	_, unchecked := found.blindSpots()
+	if unchecked != nil || !found.believed && slices.ContainsFunc(s.Servers.Reached(), unnamed) {
+		refusal = refusal.Hintf("it may encrypt more resources than could be seen: " +
+			"save each that its config listed in the same way")
 	}
 	if !found.believed {
 		refusal = refusal.Hintf("check that the kubeconfig is for the cluster that uses this config")
 	}
 	return Refuse{Cause: ForeignConfig, Err: s.withSearchAdvice(refusal, found), Objects: paths(lacks.Lost)}
+}
+
+func saveAll(r recovery.Reading) problem.Advice {
+	return saveAdvice(r, r.Resource.String(), "--all-namespaces", "-o", "yaml")
 }
 
 // saveAdvice will not overwrite a file, which an earlier attempt may have filled.
