@@ -75,3 +75,13 @@ func TestACallersDialerIsUsed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOnlyWhatListsFetchFromEtcdIsCounted(t *testing.T) {
+	facts, err := parseFacts(strings.NewReader(
+		listed + `{group="",resource="secrets",storage="etcd"} 5` + "\n" +
+			listed + `{group="",resource="secrets",storage="watchcache"} 70` + "\n" +
+			listed + `{group="example.test",resource="widgets"} 2` + "\n"))
+	if err != nil || !maps.Equal(facts.Listed, map[string]int{"secrets": 5, "widgets.example.test": 2}) {
+		t.Errorf("got %v: %v", facts.Listed, err)
+	}
+}
