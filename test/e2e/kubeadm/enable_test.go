@@ -28,7 +28,7 @@ func TestEnableThenRotateKeys(t *testing.T) {
 	account := c.as(t, "rotate", "node-access")
 
 	c.plugin(t, "status").Exits(0, "kubeadm", "kubectl secrets enable")
-	c.plugin(t, "rotate-keys", "--yes").Exits(1, "run 'enable'")
+	c.plugin(t, "rotate-keys", "--yes").Exits(1, "turn it on: kubectl secrets enable").Lacks("until lately")
 	c.plugin(t, "enable").Exits(2, "node://cp1"+file, "--yes")
 	c.plugin(t, "enable", "--dry-run", "--yes", patient).Exits(0, manifest, "kubeadm-config")
 	if _, err := os.Stat(first.Path(folder)); !os.IsNotExist(err) {

@@ -209,7 +209,11 @@ func (f Facts) RefuseUnencrypted() error {
 	if owner, managed := f.Owner(); managed {
 		return refusal.Hintf("that is a setting of %s", owner.Name).With(owner.Steps...)
 	}
-	return refusal.Then("turn it on", problem.Plugin("enable")).With(f.LostFlag())
+	refusal = refusal.Then("turn it on", problem.Plugin("enable"))
+	if f.ClusterConfiguration != "" && !f.MayHaveLostFlag() {
+		return refusal
+	}
+	return refusal.With(f.LostFlag())
 }
 
 // RefuseEdit explains why a copy of the config is not ours to edit.
