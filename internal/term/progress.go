@@ -54,7 +54,7 @@ func (c *Console) Progress(activity string, done, total int) {
 		return
 	}
 	if c.progress == nil {
-		c.progress = c.startProgress(activity)
+		c.progress = c.startProgress(position{activity, done, total})
 	}
 	p := c.progress
 	p.mu.Lock()
@@ -76,8 +76,8 @@ func (c *Console) EndProgress() {
 	}
 }
 
-func (c *Console) startProgress(activity string) *progress {
-	p := &progress{position: position{activity: activity}, started: time.Now(), stop: make(chan struct{})}
+func (c *Console) startProgress(first position) *progress {
+	p := &progress{position: first, started: time.Now(), stop: make(chan struct{})}
 	p.terminal = terminalFile(c.ErrOut)
 	if p.terminal != nil && os.Getenv("TERM") != "dumb" && p.width() >= leastWidth {
 		p.show()
