@@ -6,6 +6,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -46,10 +47,12 @@ func run(ctx context.Context, binary string, contexts int, roundTrip time.Durati
 	}
 	fastest := func(selection string) (best testplane.Usage, err error) {
 		for i := range 3 {
-			usage, err := testplane.Measure(
-				exec.CommandContext(ctx, binary, "status", selection, "--kubeconfig", kubeconfig))
+			var output bytes.Buffer
+			command := exec.CommandContext(ctx, binary, "status", selection, "--kubeconfig", kubeconfig)
+			command.Stdout = &output
+			usage, err := testplane.Measure(command)
 			if err != nil {
-				return best, err
+				return best, fmt.Errorf("%w%s", err, &output)
 			}
 			if i == 0 || usage.Elapsed < best.Elapsed {
 				best = usage
