@@ -84,16 +84,16 @@ func (w workload) save(name, content string) string {
 	return filepath.Join(w.dir, name)
 }
 
-func (w workload) kubectl(stdin string, args ...string) harness.Result {
+func (w workload) kubectl(args ...string) harness.Result {
 	w.t.Helper()
-	return harness.Kubectl(w.t, w.plane, stdin, append(args, "-n", w.namespace)...)
+	return harness.Kubectl(w.t, w.plane, "", append(args, "-n", w.namespace)...)
 }
 
 // apply returns the API server's refusal, if any.
 func (w workload) apply(manifests string) error {
 	w.save("applied.yaml", manifests)
 	if result := harness.Paste(w.t, w.plane, w.dir, "kubectl apply -f applied.yaml -n "+w.namespace); result.Code != 0 {
-		return fmt.Errorf("refused: %.200s", result.Stderr)
+		return fmt.Errorf("refused: %.500s", result.Stderr)
 	}
 	return nil
 }
@@ -337,25 +337,23 @@ func testRunningCluster(t *testing.T, plane *testplane.Plane) {
 	ca := w.secret("ca")
 	w.save("ca.crt", string(ca["tls.crt"]))
 	w.save("ca.key", string(ca["tls.key"]))
-	w.kubectl("", "delete", "secret", "c-ca")
-	w.kubectl("", "annotate", "kubeadmcontrolplane", "c-cp", "lost=yes")
+	w.kubectl("delete", "secret", "c-ca")
+	w.kubectl("annotate", "kubeadmcontrolplane", "c-cp", "lost=yes")
 	harness.Must(t, w.await(w.controlPlaneHas("CertificatesAvailable", "False")))
 	w.follow(w.expectErrors("secret-missing"))
 	harness.Must(t, w.await(w.controlPlaneHas("CertificatesAvailable", "True")))
 	w.expectErrors()
 
 	// With no garbage collector here, the test removes what the control plane owned.
-	w.kubectl(
-		"",
-		"patch",
+	w.kubectl("patch",
 		"cluster",
 		"c",
 		"--type=json",
 		"-p",
 		`[{"op": "add", "path": "/metadata/finalizers/-", "value": "test/hold"}]`,
 	)
-	w.kubectl("", "delete", "cluster", "c", "--wait=false")
-	w.kubectl("", "delete", "secrets", "--all")
+	w.kubectl("delete", "cluster", "c", "--wait=false")
+	w.kubectl("delete", "secrets", "--all")
 	w.expectErrors()
 }
 
@@ -371,8 +369,8 @@ func testRestore(t *testing.T, plane *testplane.Plane) {
 
 	// Whoever unpauses it all the same gets a CA that no node trusts.
 	// Without the label, the control plane need not adopt a Machine that has no config here.
-	w.kubectl("", "label", "machine", "c-1", "cluster.x-k8s.io/control-plane-")
-	w.kubectl("", "patch", "cluster", "c", "--type=merge", "-p", `{"spec": {"paused": false}}`)
+	w.kubectl("label", "machine", "c-1", "cluster.x-k8s.io/control-plane-")
+	w.kubectl("patch", "cluster", "c", "--type=merge", "-p", `{"spec": {"paused": false}}`)
 	harness.Must(t, w.await(w.controlPlaneHas("CertificatesAvailable", "True")))
 	if w.secret("ca") == nil {
 		t.Error("the controller generated no CA, so the finding is no disaster")

@@ -88,7 +88,13 @@ func given(t *testing.T, variable string) string {
 }
 
 // startController runs a controller against the plane until the test ends. It gets only KUBECONFIG and env.
-func startController(t *testing.T, plane *testplane.Plane, env []string, binary string, args ...string) *testplane.Process {
+func startController(
+	t *testing.T,
+	plane *testplane.Plane,
+	env []string,
+	binary string,
+	args ...string,
+) *testplane.Process {
 	t.Helper()
 	command := exec.CommandContext(context.WithoutCancel(t.Context()), binary, args...)
 	command.Env = append([]string{"KUBECONFIG=" + plane.Kubeconfig}, env...)

@@ -143,6 +143,7 @@ func (c *clusterCheck) checkUnusedEncryptionConfig(config *object, item *keychec
 // checkNodeKubeconfig checks one that kubeadm finds in place, and uses instead of making its own.
 func (c *clusterCheck) checkNodeKubeconfig(item *keycheck.Item) {
 	ca := c.issuers[suffixCA]
+	//nolint:unparam // Other callers of Kubeconfig can open the file.
 	open := func(field, file string) *keycheck.Item {
 		c.Uncheckedf(item.Place, "%s in %s names the file %s, which was not followed", field, item.Name, file)
 		return nil

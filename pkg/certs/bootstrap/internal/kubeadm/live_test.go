@@ -48,7 +48,7 @@ func TestOnlyPublicPartsLeaveANode(t *testing.T) {
 		"sa.pub":         {string(pair.PublicKeyPEM()), string(pair.PublicKeyPEM())},
 		"ca.key":         {key, withheld},
 		"both.pem":       {key + crt, withheld + crt},
-		"cut.crt":        {crt[:strings.Index(crt, "-----END")] + key, withheld},
+		"cut.crt":        {strings.Split(crt, "-----END")[0] + key, withheld},
 		"cut-twice.crt":  {"-----BEGIN CERTIFICATE-----\n" + keyBody + "-----END PRIVATE KEY-----\n", opaque},
 		"bare.key":       {keyBody, opaque},
 		"encoded.key":    {encoded(key), opaque},
