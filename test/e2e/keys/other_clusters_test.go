@@ -93,7 +93,7 @@ func waitsForASilentServer(c, host cluster) {
 			"apiserver.kubernetes.io/identity": "kube-apiserver", "kubernetes.io/hostname": "paused-pod",
 		}},
 		Spec: coordinationv1.LeaseSpec{
-			RenewTime: new(metav1.NewMicroTime(time.Now().Add(-3 * time.Minute))),
+			RenewTime:            new(metav1.NewMicroTime(time.Now().Add(-3 * time.Minute))),
 			LeaseDurationSeconds: new(int32(3600)),
 		},
 	}, metav1.CreateOptions{})
