@@ -50,7 +50,7 @@ RACE_ROTATIONS := RidesOutAFlakyServer|SecretsChangeDuringThePass|RotateKeysMove
 test-race: export TEST_BINARY = $(CURDIR)/bin/race/kubectl-secrets
 test-race:
 	CGO_ENABLED=1 go build $(RACE) -o '$(TEST_BINARY)' ./cmd/kubectl-secrets
-	CGO_ENABLED=1 $(TEST) $(RACE) -short -vet=off -timeout 30m $(addprefix ./,$(RACE_UNIT))
+	CGO_ENABLED=1 $(TEST) $(RACE) -vet=off -timeout 30m $(addprefix ./,$(RACE_UNIT))
 	$(TEST) -tags $(TAGS) -timeout 30m $(addprefix ./test/e2e/,$(RACE_E2E))
 	$(TEST) -tags $(TAGS) -timeout 30m -run '$(RACE_ROTATIONS)' ./test/e2e/rotation
 

@@ -24,7 +24,8 @@ func (p *Plane) Balancer(ctx context.Context, roundTrip time.Duration, servers .
 				defer client.Close()
 				for i := range servers {
 					s := servers[(turn+i)%len(servers)]
-					if server, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(s.IP, strconv.Itoa(s.Port))); err == nil {
+					address := net.JoinHostPort(s.IP, strconv.Itoa(s.Port))
+					if server, err := new(net.Dialer).DialContext(ctx, "tcp", address); err == nil {
 						go relay(server, client, roundTrip/2)
 						relay(client, server, roundTrip/2)
 						return

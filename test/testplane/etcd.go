@@ -39,7 +39,8 @@ func (p *Plane) startEtcd(ctx context.Context) error {
 		Logger:    zap.NewNop(),
 		// gRPC would wait a second or more before it tries a starting etcd again.
 		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute,
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second},
+			MinConnectTimeout: time.Minute,
 		})},
 	})
 	if err != nil {
@@ -53,7 +54,8 @@ func (p *Plane) EtcdSocket() string { return "unix://" + p.path("etcd.sock") }
 
 // etcdMemberFlags are taken by both etcd and etcdutl.
 func (p *Plane) etcdMemberFlags() []string {
-	return []string{"--data-dir=" + p.path("etcd"), "--initial-advertise-peer-urls=" + p.etcdPeerURL, "--initial-cluster=default=" + p.etcdPeerURL}
+	return []string{"--data-dir=" + p.path("etcd"), "--initial-advertise-peer-urls=" + p.etcdPeerURL,
+		"--initial-cluster=default=" + p.etcdPeerURL}
 }
 
 func (p *Plane) runEtcd(ctx context.Context) error {

@@ -12,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var cachedRead = regexp.MustCompile(`(?m)^apiserver_watch_cache_consistent_read_total\{.*resource="/?secrets".*success="true"\} [1-9]`)
+var cachedRead = regexp.MustCompile(
+	`(?m)^apiserver_watch_cache_consistent_read_total\{.*resource="/?secrets".*success="true"\} [1-9]`,
+)
 
 // A list that comes from the cache proves nothing about storage, so tests must meet such lists.
 func TestListsComeFromTheWatchCacheAndSnapshotsRestore(t *testing.T) {

@@ -143,7 +143,8 @@ func (p *Plane) connect(context.Context) (err error) {
 func (p *Plane) WriteKubeconfig(url, token string) (string, error) {
 	path := p.path("kubeconfig-" + rand.Text()[:8])
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: url, CertificateAuthorityData: p.CA.CertPEM()}},
+		Clusters: map[string]*clientcmdapi.Cluster{"test": {Server: url,
+			CertificateAuthorityData: p.CA.CertPEM()}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",

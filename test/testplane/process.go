@@ -12,6 +12,8 @@ import (
 	"time"
 )
 
+const pollInterval = 100 * time.Millisecond
+
 // Process is a server that logs to a file and, on Linux, dies with its parent.
 type Process struct {
 	command *exec.Cmd
@@ -54,7 +56,7 @@ func (p *Process) WaitUntil(ctx context.Context, timeout time.Duration, ready fu
 			return fmt.Errorf("%s exited:\n%s", p.command.Path, p.LogTail())
 		case <-ctx.Done():
 			return fmt.Errorf("%s is not ready: %w\n%s", p.command.Path, err, p.LogTail())
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -59,7 +59,8 @@ func Program(ctx context.Context, name, condaPackage string) (string, error) {
 // the folder with their programs.
 func Conda(ctx context.Context, packages ...string) (string, error) {
 	prefix, err := Cached(strings.ReplaceAll(strings.Join(packages, "_"), "=", "-"), func(prefix string) error {
-		args := append([]string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}, packages...)
+		args := append([]string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel",
+			"conda-forge"}, packages...)
 		_, err := output(exec.CommandContext(ctx, "micromamba", args...))
 		return err
 	})

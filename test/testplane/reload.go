@@ -28,7 +28,8 @@ func (p *Plane) ReloadCommand(ctx context.Context, reload func(host, config stri
 	}()
 	// kubectl is the one HTTP client that is sure to be here.
 	return `printf '%s\n%s' "$KUBECTL_SECRETS_HOST" "$KUBECTL_SECRETS_CONFIG" | ` +
-		shell.Join(p.Kubectl(), "--kubeconfig=/dev/null", "--server=http://"+listener.Addr().String(), "create", "--raw=/", "--filename=-"), nil
+		shell.Join(p.Kubectl(), "--kubeconfig=/dev/null", "--server=http://"+listener.Addr().String(), "create",
+			"--raw=/", "--filename=-"), nil
 }
 
 func (p *Plane) listen(ctx context.Context) (net.Listener, error) {

@@ -134,7 +134,8 @@ func (s *Server) checkLease(ctx context.Context, started time.Time) error {
 	if s.Hostname != "" {
 		selector += ",kubernetes.io/hostname=" + s.Hostname
 	}
-	leases, err := s.Client.CoordinationV1().Leases("kube-system").List(ctx, metav1.ListOptions{LabelSelector: selector})
+	leases, err := s.Client.CoordinationV1().Leases("kube-system").
+		List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err == nil && (len(leases.Items) == 0 || leases.Items[0].Spec.RenewTime.Time.Before(started)) {
 		return errors.New("the server has not renewed its identity Lease")
 	}

@@ -64,10 +64,12 @@ func ageKey(t *testing.T) (recipient, identityFile string) {
 func testPrune(t *testing.T, r release, plane *testplane.Plane) {
 	namespace, pruner := "--namespace="+harness.Namespace(t, plane), r.as(t, plane, "prune-orphans")
 	create := func(name string) {
-		harness.Kubectl(t, plane, "", "create", "secret", "generic", name, namespace, "--from-literal=password=of-"+name)
+		harness.Kubectl(t, plane, "", "create", "secret", "generic", name, namespace,
+			"--from-literal=password=of-"+name)
 	}
 	prune := func(args ...string) []string {
-		return append([]string{"prune-orphans", namespace, "--min-age=0", "--include-unreferenced", "--grace=0"}, args...)
+		return append([]string{"prune-orphans", namespace, "--min-age=0", "--include-unreferenced", "--grace=0"},
+			args...)
 	}
 	identity, err := age.GenerateX25519Identity()
 	harness.Must(t, err)
@@ -86,7 +88,8 @@ func testPrune(t *testing.T, r release, plane *testplane.Plane) {
 
 	r.runBoth(t, r.as(t, plane, "prune-orphans-dry-run"), 0, prune("--dry-run", "--show-all")...)
 	wantFieldsOf(t, released, harness.Run(t, pruner, backupTo(currentBackup)...).Exits(0))
-	harness.Kubectl(t, plane, "", "get", "secrets", namespace, "-o=name").Exits(0, "secret/unmarked", "secret/kept").Lacks("secret/marked", "secret/backed-up")
+	harness.Kubectl(t, plane, "", "get", "secrets", namespace, "-o=name").Exits(0, "secret/unmarked", "secret/kept").
+		Lacks("secret/marked", "secret/backed-up")
 
 	// Both restore as the release's manual says: decrypt, and create.
 	for _, file := range []string{releasedBackup, currentBackup} {
@@ -100,7 +103,8 @@ func testPrune(t *testing.T, r release, plane *testplane.Plane) {
 	}
 	harness.Run(t, pruner, prune("--yes")...).Exits(0)
 	for _, name := range []string{"backed-up", "marked"} {
-		harness.Kubectl(t, plane, "", "get", "secret", name, namespace, "-o=go-template={{.data.password | base64decode}}").Exits(0, "of-"+name)
+		harness.Kubectl(t, plane, "", "get", "secret", name, namespace,
+			"-o=go-template={{.data.password | base64decode}}").Exits(0, "of-"+name)
 	}
 }
 
@@ -193,7 +197,8 @@ func testSyncCert(t *testing.T, r release, plane *testplane.Plane) {
 	store := func(pair *testcert.Pair, more ...string) []string {
 		// No controller runs here, so a wait for the rollout would not end.
 		args := []string{"sync-cert", "web", "-n", namespace, "--create", "--restart", "--wait=false"}
-		for flag, data := range map[string][]byte{"cert": pair.CertPEM(), "key": pair.KeyPEM(), "ca-file": ca.CertPEM()} {
+		for flag, data := range map[string][]byte{"cert": pair.CertPEM(), "key": pair.KeyPEM(),
+			"ca-file": ca.CertPEM()} {
 			path := filepath.Join(t.TempDir(), flag)
 			harness.Must(t, os.WriteFile(path, data, 0o600))
 			args = append(args, "--"+flag, path)

@@ -13,7 +13,8 @@ func wantFieldsOf(t *testing.T, released, current harness.Result) {
 	t.Helper()
 	lost := missing(printedFields("", harness.JSON[any](released)), printedFields("", harness.JSON[any](current)))
 	if len(lost) > 0 {
-		t.Errorf("JSON fields are gone or changed: %s\nreleased: %s\ncurrent: %s", strings.Join(lost, ", "), released, current)
+		t.Errorf("JSON fields are gone or changed: %s\nreleased: %s\ncurrent: %s", strings.Join(lost, ", "), released,
+			current)
 	}
 }
 
@@ -55,7 +56,8 @@ func printedFields(path string, value any) []string {
 }
 
 func missing(released, current []string) []string {
-	lost := slices.DeleteFunc(slices.Clone(released), func(field string) bool { return slices.Contains(current, field) })
+	lost := slices.DeleteFunc(slices.Clone(released),
+		func(field string) bool { return slices.Contains(current, field) })
 	slices.Sort(lost)
 	return slices.Compact(lost)
 }
@@ -63,7 +65,8 @@ func missing(released, current []string) []string {
 func TestAChangedFieldIsNoticedAndANewOneIsNot(t *testing.T) {
 	type object = map[string]any
 	released := object{"stage": "start", "run": nil, "keys": []any{object{"name": "a", "active": true}}}
-	current := object{"phase": "start", "run": object{}, "keys": []any{object{"name": "a", "active": "yes", "age": 1.0}}}
+	current := object{"phase": "start", "run": object{},
+		"keys": []any{object{"name": "a", "active": "yes", "age": 1.0}}}
 	want := []string{".keys[].active (bool)", ".stage", ".stage (string)"}
 	if got := missing(printedFields("", released), printedFields("", current)); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

@@ -121,7 +121,8 @@ func TestTheExamplesStillCompile(t *testing.T) {
 		}
 		listed, err := json.Marshal(map[string]map[string]string{"Replace": overlay})
 		harness.Must(t, err)
-		args := []string{"build", "-C", harness.Root, "-tags=grpcnotrace", "-overlay", write(t, "overlay", string(listed))}
+		args := []string{"build", "-C", harness.Root, "-tags=grpcnotrace", "-overlay",
+			write(t, "overlay", string(listed))}
 		harness.Capture(t, exec.CommandContext(t.Context(), "go", append(args, packages...)...)).Exits(0)
 	})
 }

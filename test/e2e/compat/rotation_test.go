@@ -37,7 +37,8 @@ func newEncrypted(t *testing.T, r release, version string) encrypted {
 	reload, err := plane.ReloadCommand(t.Context(), func(string, string) error { return plane.Restart(t.Context()) })
 	harness.Must(t, err)
 	path := plane.Servers[0].EncryptionConfigPath
-	return encrypted{plane, t, r.as(t, plane, "rotate"), path, "--encryption-config=" + path, "--reload-command=" + reload}
+	return encrypted{plane, t, r.as(t, plane, "rotate"), path, "--encryption-config=" + path,
+		"--reload-command=" + reload}
 }
 
 // wantOnly demands that etcd holds every Secret under the key, and that the old one is retired.
@@ -47,7 +48,8 @@ func (c encrypted) wantOnly(key string) {
 	harness.Must(c.t, err)
 	config, err := os.ReadFile(c.path)
 	harness.Must(c.t, err)
-	if !maps.Equal(stored, map[string]int{key: secretCount}) || strings.Contains(string(config), testplane.KeyBytes("old")) {
+	if !maps.Equal(stored, map[string]int{key: secretCount}) ||
+		strings.Contains(string(config), testplane.KeyBytes("old")) {
 		c.t.Fatalf("etcd holds %v, want all under %s, and the old key gone from:\n%s", stored, key, config)
 	}
 }
@@ -81,7 +83,8 @@ func testHalfDone(t *testing.T, r release) {
 	prepared := harness.JSON[report](r.run(t, c.operator, prepare...).Exits(0))
 	key := prepared.NewKey
 	r.run(t, c.operator, "rotate", c.config, c.reload).Exits(0)
-	if status := harness.JSON[report](r.runBoth(t, viewer, 1, "status", c.config, "--check")); status.Stage != "rotate" || status.ActiveKey != key {
+	status := harness.JSON[report](r.runBoth(t, viewer, 1, "status", c.config, "--check"))
+	if status.Stage != "rotate" || status.ActiveKey != key {
 		t.Fatalf("the status is %+v, want the stage rotate and the key %s", status, key)
 	}
 
@@ -90,7 +93,8 @@ func testHalfDone(t *testing.T, r release) {
 	wait := harness.Background(t, slow)
 	harness.Eventually(t, func() error {
 		result := harness.Run(t, viewer, "status", c.config, "-o=json").Exits(0)
-		if run := harness.JSON[report](result).Run; run == nil || run.Command != "reencrypt" || !strings.Contains(run.Holder, fmt.Sprint(slow.Process.Pid)) {
+		run := harness.JSON[report](result).Run
+		if run == nil || run.Command != "reencrypt" || !strings.Contains(run.Holder, fmt.Sprint(slow.Process.Pid)) {
 			return fmt.Errorf("the release's run is not shown: %s", result)
 		}
 		return nil

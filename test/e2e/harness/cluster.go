@@ -19,6 +19,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
@@ -119,11 +120,16 @@ func awaitRole(t testing.TB, plane *testplane.Plane, user, clusterRole string) {
 	rule := role.Rules[slices.IndexFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return rule.Resources != nil })]
 	question := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: rule.Resources[0], Name: cmp.Or(rule.ResourceNames...),
+			Verb:     rule.Verbs[0],
+			Group:    rule.APIGroups[0],
+			Resource: rule.Resources[0],
+			Name:     cmp.Or(rule.ResourceNames...),
 		},
 	}}
 	Eventually(t, func() error {
-		answer, err := plane.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), question, metav1.CreateOptions{})
+		answer, err := plane.Client.AuthorizationV1().
+			SubjectAccessReviews().
+			Create(t.Context(), question, metav1.CreateOptions{})
 		if err == nil && !answer.Status.Allowed {
 			return fmt.Errorf("%s does not have the role %s", user, clusterRole)
 		}
@@ -148,11 +154,14 @@ func Completion(t testing.TB, kubeconfig string, words ...string) (result Result
 // test that is failing.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(3 * time.Minute)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-		time.Sleep(100 * time.Millisecond)
+	var last error
+	met := func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	}
+	// Cleanup functions call this after the test's context has ended.
+	ctx := context.WithoutCancel(t.Context())
+	if wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 3*time.Minute, true, met) != nil {
+		t.Fatal(last)
 	}
 }

@@ -71,7 +71,8 @@ func build() error {
 
 // Build compiles the plugin in the source folder, static as in a release.
 func Build(ctx context.Context, source, binary string) error {
-	command := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/kubectl-secrets")
+	command := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-buildvcs=false", "-ldflags=-s -w", "-o",
+		binary, "./cmd/kubectl-secrets")
 	command.Dir, command.Env = source, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the plugin: %w\n%s", err, out)
@@ -112,7 +113,8 @@ func Background(t testing.TB, command *exec.Cmd) func() Result {
 	Must(t, command.Start())
 	return func() Result {
 		_ = command.Wait() // The exit code says it all.
-		return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: command.ProcessState.ExitCode(), t: t, args: command.Args}
+		return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: command.ProcessState.ExitCode(), t: t,
+			args: command.Args}
 	}
 }
 

@@ -31,7 +31,8 @@ func Runbook(t testing.TB, page, text string) string {
 func Paste(t testing.TB, plane *testplane.Plane, dir, script string) Result {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", script)
-	path := strings.Join([]string{filepath.Dir(Binary), filepath.Dir(plane.Kubectl()), os.Getenv("PATH")}, string(os.PathListSeparator))
+	path := strings.Join([]string{filepath.Dir(Binary), filepath.Dir(plane.Kubectl()), os.Getenv("PATH")},
+		string(os.PathListSeparator))
 	command.Dir, command.Env = dir, []string{"PATH=" + path, "HOME=" + dir, "KUBECONFIG=" + plane.Kubeconfig}
 	return Capture(t, command)
 }

@@ -106,7 +106,8 @@ func TestArchives(t *testing.T) {
 			d := r.download(t, goos, goarch)
 			data := readFile(t, d.archive())
 			sum := fmt.Sprintf("%x", sha256.Sum256(data))
-			if sum != d.SHA256 || !bytes.Contains(readFile(t, "dist/checksums.txt"), []byte(sum+"  "+path.Base(d.URI)+"\n")) {
+			if sum != d.SHA256 || !bytes.Contains(readFile(t, "dist/checksums.txt"),
+				[]byte(sum+"  "+path.Base(d.URI)+"\n")) {
 				t.Errorf("the manifest or checksums.txt lacks the archive's checksum, %s", sum)
 			}
 			files := unpack(t, d.archive(), data)

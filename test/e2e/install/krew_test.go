@@ -32,7 +32,8 @@ func TestKrewInstallsAPluginThatReencrypts(t *testing.T) {
 	u.run("kubectl", "secrets", "version").Exits(1, "unknown command")
 
 	archive := filepath.Join(harness.Root, r.download(t, runtime.GOOS, runtime.GOARCH).archive())
-	u.run("kubectl", "krew", "install", "--manifest", filepath.Join(harness.Root, builtManifest), "--archive", archive).Exits(0)
+	u.run("kubectl", "krew", "install", "--manifest", filepath.Join(harness.Root, builtManifest), "--archive", archive).
+		Exits(0)
 	u.wantsVersion(r.Version)
 
 	// The caveats end with the command that turns completion on.
@@ -50,7 +51,8 @@ func TestKrewInstallsAPluginThatReencrypts(t *testing.T) {
 		}
 	}
 	harness.Must(t, plane.SeedSecrets(ctx, 0, count))
-	harness.Must(t, os.WriteFile(plane.Servers[0].EncryptionConfigPath, testplane.EncryptionConfig("new", "old"), 0o600))
+	harness.Must(t, os.WriteFile(plane.Servers[0].EncryptionConfigPath, testplane.EncryptionConfig("new", "old"),
+		0o600))
 	harness.Must(t, plane.Restart(ctx))
 	wantStored("old")
 	u.run("kubectl", "secrets", "reencrypt").Exits(0)
@@ -77,11 +79,13 @@ func TestCheckoutIsAValidKrewIndex(t *testing.T) {
 	index := t.TempDir()
 	harness.Must(t, os.Mkdir(filepath.Join(index, "plugins"), 0o700))
 	harness.Must(t, os.WriteFile(filepath.Join(index, "plugins/secrets.yaml"), manifest, 0o600))
-	u.run("validate-krew-manifest", "-manifest", filepath.Join(index, "plugins/secrets.yaml")).Exits(0, fmt.Sprintf("all %d spec.platforms installed fine", len(built)))
+	u.run("validate-krew-manifest", "-manifest", filepath.Join(index, "plugins/secrets.yaml")).
+		Exits(0, fmt.Sprintf("all %d spec.platforms installed fine", len(built)))
 
 	u.run("git", "-C", index, "init").Exits(0)
 	u.run("git", "-C", index, "add", ".").Exits(0)
-	u.run("git", "-C", index, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add secrets").Exits(0)
+	u.run("git", "-C", index, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m",
+		"Add secrets").Exits(0)
 	u.run("kubectl", "krew", "index", "add", "ours", index).Exits(0)
 	u.run("kubectl", "krew", "install", "ours/secrets").Exits(0)
 	u.wantsVersion(r.Version)
@@ -100,9 +104,11 @@ func newKrewUser(t *testing.T, plane *testplane.Plane) *user {
 
 	u := newUser(t, plane)
 	u.env = append(u.env, "KREW_ROOT="+filepath.Join(u.home, ".krew"))
-	harness.Must(t, os.Symlink(filepath.Join(tools, "validate-krew-manifest"), filepath.Join(u.bin, "validate-krew-manifest")))
+	harness.Must(t, os.Symlink(filepath.Join(tools, "validate-krew-manifest"),
+		filepath.Join(u.bin, "validate-krew-manifest")))
 	// The validator clears the environment, so a script keeps krew from calling GitHub.
-	script := fmt.Sprintf("#!/bin/sh\nKREW_NO_UPGRADE_CHECK=1 GIT_ALLOW_PROTOCOL=file exec %s \"$@\"\n", shell.Quote(filepath.Join(tools, "krew")))
+	script := fmt.Sprintf("#!/bin/sh\nKREW_NO_UPGRADE_CHECK=1 GIT_ALLOW_PROTOCOL=file exec %s \"$@\"\n",
+		shell.Quote(filepath.Join(tools, "krew")))
 	harness.Must(t, os.WriteFile(filepath.Join(u.bin, "kubectl-krew"), []byte(script), 0o700))
 	return u
 }

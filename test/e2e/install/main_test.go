@@ -45,7 +45,8 @@ func (u *user) run(argv ...string) harness.Result {
 func (u *user) complete(words ...string) []string {
 	u.t.Helper()
 	var offers []string
-	for line := range strings.Lines(u.run(append([]string{"kubectl", "__complete", "secrets"}, words...)...).Exits(0).Stdout) {
+	for line := range strings.Lines(u.run(append([]string{"kubectl", "__complete", "secrets"},
+		words...)...).Exits(0).Stdout) {
 		// The last line is a directive to the shell, and a tab starts a description.
 		if !strings.HasPrefix(line, ":") {
 			offer, _, _ := strings.Cut(strings.TrimSpace(line), "\t")

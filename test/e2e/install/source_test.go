@@ -18,7 +18,8 @@ const module = "github.com/kubectl-secrets/kubectl-secrets"
 func TestMakeInstall(t *testing.T) {
 	u := newUser(t, harness.SharedPlane(t))
 	for _, version := range []string{"v1.0.0", "v1.0.1"} {
-		harness.Capture(t, exec.CommandContext(t.Context(), "make", "-C", harness.Root, "install", "BINDIR="+u.bin, "VERSION="+version)).Exits(0)
+		harness.Capture(t, exec.CommandContext(t.Context(), "make", "-C", harness.Root, "install", "BINDIR="+u.bin,
+			"VERSION="+version)).Exits(0)
 		u.wantsVersion(version)
 		u.wantsCompletion()
 	}
@@ -35,10 +36,13 @@ func TestGoInstallFromGit(t *testing.T) {
 	git("-C", repository, "fetch", "--no-tags", "--update-shallow", harness.Root, "HEAD:main")
 	commit := git("-C", repository, "rev-parse", "main")
 
-	install := exec.CommandContext(t.Context(), "go", "install", "-tags=grpcnotrace", module+"/cmd/kubectl-secrets@"+commit)
+	install := exec.CommandContext(t.Context(), "go", "install", "-tags=grpcnotrace",
+		module+"/cmd/kubectl-secrets@"+commit)
 	install.Dir = u.home
-	install.Env = append(os.Environ(), "GOBIN="+u.bin, "GOPRIVATE=github.com/kubectl-secrets", "GIT_ALLOW_PROTOCOL=file",
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+	install.Env = append(os.Environ(), "GOBIN="+u.bin, "GOPRIVATE=github.com/kubectl-secrets",
+		"GIT_ALLOW_PROTOCOL=file",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf",
+		"GIT_CONFIG_VALUE_0=https://"+module)
 	harness.Capture(t, install).Exits(0)
 
 	// Nothing is stamped in, so it reports the module's version.

@@ -33,7 +33,8 @@ var moments = []moment{
 	{"early on", 5 * time.Second, func(*soak) bool { return true }},
 	{"during the rewrite or the read-back", 3 * time.Second, func(s *soak) bool { return s.stored()[s.old] < secrets }},
 	{"while one copy lacks the new key", 0, copiesDifferWith(func(*soak) bool { return true })},
-	{"while one copy writes with the new key", 0, copiesDifferWith(func(s *soak) bool { return s.keys(0)[0] != s.old })},
+	{"while one copy writes with the new key", 0,
+		copiesDifferWith(func(s *soak) bool { return s.keys(0)[0] != s.old })},
 	{"while one copy lacks the old key", 0, copiesDifferWith(func(s *soak) bool { return !s.has(0, s.old) })},
 	{"after the old key has gone", 2 * time.Second, func(s *soak) bool { return !s.has(0, s.old) && !s.has(1, s.old) }},
 }

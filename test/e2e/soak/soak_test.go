@@ -137,7 +137,8 @@ func (s *soak) wantNoLoss(after harness.Result) {
 			values[secret.Name] = string(secret.Data["value"])
 		}
 		if !maps.Equal(values, s.values) {
-			s.t.Fatalf("etcd holds %v, and a copy with %v does not open it (%v): %s", s.stored(), s.keys(server), err, after)
+			s.t.Fatalf("etcd holds %v, and a copy with %v does not open it (%v): %s", s.stored(), s.keys(server), err,
+				after)
 		}
 	}
 }
