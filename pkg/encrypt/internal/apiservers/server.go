@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 )
 
@@ -112,4 +113,13 @@ func (s Survey) Addresses() []*rest.Config {
 		}
 	}
 	return addresses
+}
+
+// MayHaveEncrypted reports whether a server could have encrypted a resource with a config that it no longer runs.
+// Its cache then still lists the objects that it can no longer read. Before 1.32 the counters name no resource.
+func (s Survey) MayHaveEncrypted(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(s.Reached(), func(server Server) bool {
+		return !server.LabelsResources() && !server.Reloaded.IsZero() ||
+			slices.Contains(server.EncryptedResources(), resource.String())
+	})
 }

@@ -32,9 +32,11 @@ const (
 
 // sampler looks at the resources that the config does not cover, since one may be stored encrypted all the same:
 // it was taken off the list, or only the servers' own config names it. A resource that was taken off before a
-// server started fails that server's list. One that was taken off later is found by its older objects.
+// server started fails that server's list. One that was taken off later shows in the server's counters, and is
+// then read whole.
 type sampler struct {
 	clients *kube.Clients
+	servers apiservers.Survey
 	served  []schema.GroupVersionResource
 	// listing ends once the samples are picked.
 	listing sync.WaitGroup
@@ -55,7 +57,9 @@ func (o *Objects) newSampler(through apiservers.Survey) (*sampler, error) {
 	address = rest.CopyConfig(address)
 	address.WarningHandlerWithContext = rest.NoWarnings{}
 	clients, err := kube.New(address)
-	return &sampler{clients: clients, picked: map[schema.GroupVersionResource][]metav1.PartialObjectMetadata{}}, err
+	return &sampler{
+		clients: clients, servers: through, picked: map[schema.GroupVersionResource][]metav1.PartialObjectMetadata{},
+	}, err
 }
 
 func (s *sampler) skip(format string, args ...any) {
@@ -112,9 +116,15 @@ func (s *sampler) pick(ctx context.Context, resource schema.GroupVersionResource
 	objects := s.clients.Metadata.Resource(resource)
 	page, err := objects.List(ctx, metav1.ListOptions{Limit: samplePage})
 	// A list comes from etcd while the cache cannot be filled, and the object at fault may be on any page.
-	if err == nil && page.Continue != "" && resource.Resource != "events" && !s.hasCache(ctx, resource) {
+	whole := resource.Resource != "events" && s.servers.MayHaveEncrypted(resource.GroupResource())
+	if err == nil && page.Continue != "" && resource.Resource != "events" && (whole || !s.hasCache(ctx, resource)) {
+		// Before 1.34 the later pages always come from etcd, so listing them decrypts them.
+		fromCache := whole && slices.ContainsFunc(s.servers.Reached(), apiservers.Server.ChecksItsCache)
 		for later := page; err == nil && later.Continue != ""; {
 			later, err = objects.List(ctx, metav1.ListOptions{Limit: 5 * samplePage, Continue: later.Continue})
+			if err == nil && fromCache {
+				page.Items = append(page.Items, later.Items...)
+			}
 		}
 	}
 	if err != nil {
@@ -127,7 +137,9 @@ func (s *sampler) pick(ctx context.Context, resource schema.GroupVersionResource
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n := len(page.Items); n > 0 {
+	if n := len(page.Items); n > 0 && whole {
+		s.picked[resource] = page.Items
+	} else if n > 0 {
 		s.picked[resource] = []metav1.PartialObjectMetadata{page.Items[0], page.Items[n/2]}[:min(n, 2)]
 	}
 }
@@ -173,8 +185,6 @@ func (s *sampler) takeAll() (resources []schema.GroupVersionResource) {
 
 // get reads the samples from storage, and returns their resources.
 func (s *sampler) get(ctx context.Context) (resources []schema.GroupResource) {
-	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
-	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(samplesAtOnce)
 	for _, resource := range s.served {
@@ -183,6 +193,8 @@ func (s *sampler) get(ctx context.Context) (resources []schema.GroupResource) {
 		}
 		for _, object := range s.picked[resource] {
 			group.Go(func() error {
+				ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
+				defer cancel()
 				_, err := s.clients.Metadata.Resource(resource).Namespace(object.Namespace).Get(ctx, object.Name, metav1.GetOptions{})
 				if err != nil && !apierrors.IsNotFound(err) {
 					s.fail(resource.GroupResource(), err)

@@ -51,7 +51,8 @@ func (s situation) cachesHideNothing() (string, Action) {
 		}
 		return "", s.unproven(refusal.Error())
 	}
-	if !all(s.Servers.Reached(), s.isKnown) {
+	// A restart takes no key only from a server that already runs the file which it would load.
+	if !s.standing.agreed() || len(s.versions()) > 1 || !all(s.Servers.Reached(), s.isKnown) {
 		return "", refuse(Unproven, problem.Refusef("no key was taken away: %w", refusal).Hintf("to read etcd itself, %s", passEtcd))
 	}
 	return "", refuse(StaleCache, problem.Refusef("no key was taken away: %w", refusal).

@@ -18,19 +18,30 @@ var parsed, edited sync.Map
 
 // configOf gives each entry these keys, of which the first writes. The key old' has the name old, and other bytes.
 func configOf(entries [][]schema.GroupResource, keys ...[]config.Key) Version {
+	materials := make([][]config.Material, len(keys))
+	for i := range keys {
+		for _, key := range keys[i] {
+			secret, _ := base64.StdEncoding.DecodeString(secretOf(key.Name))
+			key.Name = strings.TrimSuffix(key.Name, "'")
+			materials[i] = append(materials[i], config.NewMaterial(key, secret))
+		}
+	}
+	return configWith(entries, materials)
+}
+
+func configWith(entries [][]schema.GroupResource, keys [][]config.Material) Version {
 	text := "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n"
 	for i, resources := range entries {
 		text += "- resources: [" + List(resources) + "]\n  providers:\n"
 		for j, key := range keys[i] {
-			if key == config.Plaintext {
+			if key.Key == config.Plaintext {
 				text += "  - identity: {}\n"
 				continue
 			}
-			if j == 0 || keys[i][j-1] == config.Plaintext {
+			if j == 0 || keys[i][j-1].Key == config.Plaintext {
 				text += "  - aescbc:\n      keys:\n"
 			}
-			name, _, _ := strings.Cut(key.Name, "'")
-			text += "      - name: " + name + "\n        secret: " + secretOf(key.Name) + "\n"
+			text += "      - name: " + key.Key.Name + "\n        secret: " + base64.StdEncoding.EncodeToString(key.Bytes()) + "\n"
 		}
 	}
 	if v, ok := parsed.Load(text); ok {

@@ -270,10 +270,14 @@ func (s situation) judgeEtcdCount(r Reading) Action {
 			Then("if it was taken off the config's list, put its key back", Recover.run()))
 	}
 	stale := r.where(func(g Group) bool {
-		return rewritten(g) && !apiservers.Includes([]config.Key{g.Key}, firstOrPlaintext(layout.KeysOf(g.Resource)))
+		return (rewritten(g) || isKey(g.Key) && layout.Covers(g.Resource)) &&
+			!apiservers.Includes([]config.Key{g.Key}, firstOrPlaintext(layout.KeysOf(g.Resource)))
 	})
-	if stale != nil {
+	if slices.ContainsFunc(stale, rewritten) {
 		return s.rewriteAgain("etcd still holds " + describe(stale))
+	}
+	if stale != nil {
+		return s.unproven("etcd still holds " + describe(stale) + ", which no list shows")
 	}
 	return nil
 }
