@@ -66,7 +66,7 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 	c.must(c.Restore(t.Context(), snapshot))
 	c.changesNothing(c.withEtcd("prune-backups", "--older-than", "1ns", "--yes")...).Exits(1, "no backup was deleted")
 	c.offline("recover", "--etcd-snapshot", snapshot, "--yes").Exits(1, "--identity")
-	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).Exits(0, "the key is in "+c.backups()[0], "Next: kubectl secrets recover")
+	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).Exits(0, "the key is in "+c.path+".backup-", "Next: kubectl secrets recover")
 	c.offline("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes").Exits(0, "30 objects in the snapshot", "Not checked")
 	c.offline("status", "--etcd-snapshot", snapshot, "--check").Exits(0)
 	c.readsBackAfterRestart()

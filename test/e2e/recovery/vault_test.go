@@ -128,7 +128,7 @@ func (c *cluster) rotatesThrough(read, write string) {
 	handOut := strings.Replace(c.reload(), "=", "=("+read+") >'"+c.path+"' && ", 1)
 	run(append(rotate, handOut)...).Exits(0, "Retired the earlier key named old")
 	c.allUnder("old")
-	run("status", "--check", "--backup-dir", backups).Exits(0, "vault.backup-")
+	run("status", "--check", "--show-backups", "--backup-dir", backups).Exits(0, "vault.backup-")
 	if config := c.read(c.path); strings.Contains(config, testplane.KeyBytes("old")) || !strings.Contains(config, supplied) {
 		c.t.Fatalf("the vault has:\n%s", config)
 	}

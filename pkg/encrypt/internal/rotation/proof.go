@@ -181,7 +181,7 @@ func (s situation) serversReadThisFile() (string, Action) {
 	if !s.step.retiring() {
 		return "", nil
 	}
-	others := filter(s.Copies, func(c Copy) bool { return c.Readers != nil && s.readersOf(c) == nil })
+	others := s.anotherClustersCopies()
 	writer := localWriter(s.at.Layout)
 	_, generated := writer.Created()
 	canMark := s.at.Unfinished == nil && s.allReportHashes() && (s.goal.Wait || s.Traits.CanReload)

@@ -69,6 +69,11 @@ func (s situation) everyNeedIsKnown() (string, Action) {
 	}
 	const kept = "no backup was deleted"
 	for _, plan := range found.plans {
+		if plan.Held != nil && len(plan.Lost) == 0 && !s.allReportHashes() {
+			server := filter(s.Servers.Servers, func(server apiservers.Server) bool { return server.Name == plan.Held[0].Server })[0]
+			return "", refuse(Unproven, problem.Refusef("%s, since API server %s may use other keys: %s", kept, server.Name,
+				s.whyUnknown(server)).Hintf("to check the keys against the stored objects, %s", passEtcd).Hintf("or %s", giveOwnCopy))
+		}
 		if len(plan.Lost) > 0 || len(plan.Held) > 0 || !found.believed && found.unreadable() != nil {
 			return "", refuse(Unreadable, problem.Refusef("the config is not known to open every stored object, so %s", kept).
 				Hintf("check that the kubeconfig is for the cluster that uses this config").Then("if it is, first run", Recover.run()))
@@ -88,11 +93,9 @@ func (s situation) everyNeedIsKnown() (string, Action) {
 			"no API server was seen to run this config, and nothing is stored under its keys", kept).
 			Hintf("check --context and --etcd-endpoints"))
 	}
-	for _, c := range s.Copies {
-		if c.Readers != nil && s.readersOf(c) == nil && s.apiAway() == nil {
-			return "", refuse(BadRequest, problem.Refusef("%s: %s is read by an API server of another cluster", kept, c.ID).
-				Hintf("%s", checkSameCluster))
-		}
+	if others := s.anotherClustersCopies(); others != nil {
+		return "", refuse(BadRequest, problem.Refusef("%s: %s is read by an API server of another cluster", kept, others[0].ID).
+			Hintf("%s", checkSameCluster))
 	}
 	return "", nil
 }

@@ -40,6 +40,10 @@ func (s situation) restartAdvice(server apiservers.Server) problem.Advice {
 // serversHoldNothingUnknown: a server that runs a config which we cannot identify holds a key that no one else has,
 // unless etcd shows that nothing stored needs it.
 func (s situation) serversHoldNothingUnknown() (string, Action) {
+	if others := s.anotherClustersCopies(); others != nil {
+		return "", refuse(BadRequest, problem.Refusef("%s is read by an API server of another cluster", others[0].ID).
+			Hintf("%s", checkSameCluster))
+	}
 	unknown := filter(s.Servers.Reached(), func(server apiservers.Server) bool { return !s.isKnown(server) })
 	// A rotation has seen every server agree. A recovery knows nothing of one that does not answer.
 	silent := s.goal.Command == Recover && (s.apiAway() != nil || !s.Servers.Complete())

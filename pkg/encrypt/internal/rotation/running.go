@@ -133,6 +133,11 @@ func (s situation) readersOf(c Copy) []apiservers.Server {
 	})
 }
 
+// anotherClustersCopies are read by a process that is none of these servers, although all of them have answered.
+func (s situation) anotherClustersCopies() []Copy {
+	return filter(s.Copies, func(c Copy) bool { return s.Servers.Complete() && c.Readers != nil && s.readersOf(c) == nil })
+}
+
 // serverOf returns the index of the one server that reads a copy or runs on its host, or -1.
 func (s situation) serverOf(c Copy) int {
 	if readers := s.readersOf(c); len(readers) == 1 {

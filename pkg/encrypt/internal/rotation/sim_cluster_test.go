@@ -103,7 +103,14 @@ func (c *cluster) join(v Version) {
 	c.start(s)
 }
 
+// start leaves the last server running if it has no file, since nothing could be asked without it.
 func (c *cluster) start(s *server) {
+	if s.file.Hash == "" {
+		if len(c.answering()) > 1 {
+			s.presence = apiservers.Down
+		}
+		return
+	}
 	s.presence, s.ready, s.cached, s.hidden = apiservers.Reached, false, 0, 0
 	s.facts = apiservers.Facts{
 		Minor: c.minor, Started: c.tick(), Transforms: true, CacheChecks: map[string]int{},
@@ -131,7 +138,7 @@ func (c *cluster) load(s *server) {
 }
 
 func (c *cluster) reloadByItself(s *server) {
-	if c.autoReload && s.presence == apiservers.Reached && s.loaded.Hash != s.file.Hash {
+	if c.autoReload && s.presence == apiservers.Reached && s.loaded.Hash != s.file.Hash && s.file.Hash != "" {
 		s.facts.Reloaded = c.tick()
 		c.load(s)
 	}

@@ -53,9 +53,11 @@ func (w *world) checkWrite(a Write) {
 // restartSafely: after a restart that we made or advised, the server reads what it could, and no last copy is gone.
 func (w *world) restartSafely(s *server) {
 	w.fetch(s)
+	// Nothing shows that a reload command is for another cluster than the kubeconfig, but the processes on its host.
+	blind := w.target != w.home && (w.via != onNodes || !w.seesProcesses)
 	for _, o := range w.home.objects {
 		switch {
-		case !s.alive(), !w.home.serves(o.resource), opens(s.file.Version, o):
+		case blind, !s.alive(), !w.home.serves(o.resource), opens(s.file.Version, o):
 		case opens(s.loaded, o):
 			w.violate("loss: %s is restarted, and can no longer read %v", s.name, o)
 		case s.cached.has(o) && !w.isInAFile(o):
@@ -140,7 +142,7 @@ func (w *world) checkSuccess(g Goal, facts Facts, done Done) {
 		Prepare: prepared, Rotate: final.Layout.Encrypts(), Reencrypt: finished && facts.Run.Proof != nil,
 		// A rotation that was begun by hand is finished under its own key.
 		RotateKeys: finished && (generated || facts.Run.Proof != nil),
-		Enable:     final.Layout.Encrypts() && facts.Run.Proof != nil,
+		Enable:     final.Layout.Encrypts() && (facts.Run.Proof != nil || facts.Run.Edits == nil),
 		Disable:    !final.Layout.Encrypts() && finished,
 		Backup:     w.target.keyCopy.Unmarked == final.Unmarked,
 	}

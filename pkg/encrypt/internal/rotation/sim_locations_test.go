@@ -131,7 +131,26 @@ func (w *world) write(a Write) (outcome Outcome, err error) {
 	return outcome, nil
 }
 
+// giveTo fills in a copy that is missing, or a joining node's, which may be in use elsewhere.
+func (w *world) giveTo(a HandOut) {
+	defer w.readCopies()
+	for _, s := range filter(w.home.servers, func(s *server) bool { return s.name == a.To }) {
+		s.file = file{a.Version, w.home.tick()}
+		w.restartSafely(s)
+		return
+	}
+	for _, m := range w.joining.File.Materials() {
+		if !hasBytes(a.Version, object{key: m}) {
+			w.violate("loss: %s had %v, and is overwritten", a.To, m)
+		}
+	}
+	w.joining.Version = a.Version
+}
+
 func (w *world) backUp(v Version) {
+	if v.Hash == "" {
+		return
+	}
 	w.backups = append(w.backups, backups.Source{
 		Name: fmt.Sprint("backup", len(w.log), "-", len(w.backups)), Taken: w.home.tick(), Config: v.File, Keys: v.File.Materials(),
 	})

@@ -24,10 +24,10 @@ func (w *world) goalFor(command Command) Goal {
 // It returns the command that was advised, if any.
 func (w *world) attempt(command Command) (advised Command, err error) {
 	g := w.goalFor(command)
-	// The operator's word is true, and holds for one command.
+	// The operator's word is true when it is given.
 	given := w.givenFiles()[0]
-	g.AssumeLoaded, w.asksForWord = w.asksForWord && w.faults == 0 && w.target == w.home &&
-		all(w.home.servers, func(s *server) bool { return s.loaded.Hash == given.Hash && s.file.Hash == given.Hash }), false
+	g.AssumeLoaded = w.asksForWord && w.faults == 0 && w.target == w.home &&
+		all(w.home.servers, func(s *server) bool { return s.loaded.Hash == given.Hash && s.file.Hash == given.Hash })
 	var planned []EditKind
 	foreseen := w.faults == 0 && g.Rotates() && w.chance(25)
 	if foreseen {
@@ -81,7 +81,7 @@ func says(advice []problem.Advice, words *regexp.Regexp) bool {
 func (w *world) follow(advice []problem.Advice, facts Facts) (advised Command) {
 	w.restartAsAdvised(advice)
 	w.flags.HasEtcd = w.flags.HasEtcd || says(advice, advisesEtcd) && w.chance(60)
-	w.asksForWord = says(advice, advisesWord)
+	w.asksForWord = w.asksForWord || says(advice, advisesWord)
 	for _, a := range advice {
 		if a.Text == GiveUpTheObjects.Text {
 			w.checkGivenUp(facts)
@@ -116,7 +116,7 @@ func (w *world) restartAsAdvised(advice []problem.Advice) {
 // mend is all that an expert could do by hand: one config with every key that there ever was, on every server.
 func (w *world) mend() {
 	w.logf("an expert mends the cluster")
-	w.home.unserved, w.keyCopyForbidden, w.flags.HasEtcd = false, false, false
+	w.home.unserved, w.keyCopyForbidden, w.flags.HasEtcd = false, false, w.chance(50) && !w.home.secondEtcd
 	w.given, w.canReload, w.seesProcesses = len(w.home.servers), true, true
 	if w.kept != inK3s {
 		w.handOut(w.withEveryKey())

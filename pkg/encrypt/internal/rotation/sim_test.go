@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -22,12 +23,14 @@ var (
 	simSeed = flag.Int("sim.seed", -1, "the one seed to try")
 )
 
+var noFile = VersionOf(&config.Config{})
+
 // newWorld makes a cluster, and picks the commands that an operator would run on it.
 func newWorld(seed int) (*world, []Command) {
 	w := &world{random: rand.New(rand.NewPCG(uint64(seed), 0))} //nolint:gosec // Seeded on purpose.
 	w.kept = pick(w, []place{onNodes, onNodes, onNodes, auto, auto, inSecret, inVault, inVault, inK3s})
 	entries := pick(w, [][][]schema.GroupResource{secretsOnly, secretsOnly, {{config.Secrets}, {configMaps}}, {{config.Secrets, widgets}}})
-	start := w.random.IntN(12)
+	start := w.random.IntN(13)
 	if w.kept == inK3s {
 		entries, start = secretsOnly, start%5
 	}
@@ -54,6 +57,8 @@ func newWorld(seed int) (*world, []Command) {
 		w.history, commands = []Version{with()}, []Command{Enable}
 	case start < 9:
 		commands = []Command{Disable}
+	case start < 10:
+		commands = []Command{Enable}
 	default:
 		commands = []Command{pick(w, []Command{Recover, Recover, PruneBackups, Backup})}
 	}
@@ -66,7 +71,14 @@ func newWorld(seed int) (*world, []Command) {
 		w.supervised, w.home.autoReload = map[config.Hash]Version{w.central.Hash: w.central.Version}, true
 		return w, commands
 	}
-	if start >= 9 || w.chance(20) {
+	if start == 9 {
+		w.joining = &Copy{ID: "joining", Version: pick(w, []Version{noFile, with("old"), with("other")})}
+	}
+	if last := w.home.servers[w.given-1]; start >= 9 && w.given > 1 && !w.kept.isCentral() && w.chance(30) {
+		w.logf("damage: %s has lost its file", last.name)
+		last.file.Version = noFile
+	}
+	if start >= 10 || w.chance(20) {
 		w.damage(with)
 	}
 	if w.chance(20) && start != 7 {
@@ -185,6 +197,7 @@ func firstViolating(prefix string) (seed int, found *world) {
 		}
 		return 0, nil
 	}
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	var mu sync.Mutex
 	var workers sync.WaitGroup
 	var next atomic.Int64

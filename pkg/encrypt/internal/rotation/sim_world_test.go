@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
@@ -31,6 +32,8 @@ type world struct {
 	kept, via place
 	given     int
 	central   file
+	// joining is the file, if any, of a node that is about to join.
+	joining *Copy
 	// owned is set if another tool renders the nodes' files as central is, or owns the Secret.
 	owned                                bool
 	hostsKnown, seesProcesses, canReload bool
@@ -81,6 +84,9 @@ func (w *world) command(g Goal) (Facts, Done, error) {
 	w.logf("== %s via %s on %s (dry run %v, etcd %v, assume %v)",
 		g.Command, w.via, w.target.address, g.DryRun, g.HasEtcd, g.AssumeLoaded)
 	w.readCopies()
+	if slices.ContainsFunc(w.copies, func(c Copy) bool { return c.Hash == "" }) && g.Command != Enable && g.Command != Recover {
+		return Facts{}, Done{}, refuse(BadRequest, problem.Failf("a copy does not exist").Then("", Enable.run()))
+	}
 	facts, target := Facts{Traits: w.traits(), Journal: w.target.journal}, w.target
 	if facts.Journal.To == "" {
 		facts.Journal = target.keptJournal
@@ -111,9 +117,13 @@ func (w *world) Observe(_ context.Context, reread bool) (Observation, error) {
 	if reread || w.via == inK3s {
 		w.readCopies()
 	}
+	var joining []Copy
+	if w.joining != nil && w.running.Command == Enable {
+		joining = []Copy{*w.joining}
+	}
 	return Observation{
 		Now: w.target.tick(), Moment: Moment{Servers: w.target.survey(), Restores: w.restores},
-		Copies: w.copies, KeyCopy: w.observeKeyCopy(),
+		Copies: w.copies, Joining: joining, KeyCopy: w.observeKeyCopy(),
 	}, w.ending
 }
 
@@ -124,10 +134,13 @@ func (w *world) Act(_ context.Context, facts Facts, action Action) (outcome Outc
 		w.logf("write %s: %s", a.Change.Copy, a.Change.Summary())
 		w.checkWrite(a)
 		return w.write(a)
+	case HandOut:
+		w.logf("hand the config to %s", a.To)
+		w.giveTo(a)
 	case SaveKeyCopy:
 		w.logf("save the key copy")
 		w.keepingEveryKey("renewing the key copy", func() { w.target.keyCopy, w.sealed = a.Version, a.Version.Unmarked })
-		w.wantsKeyCopy = true
+		w.wantsKeyCopy, w.generation = true, w.generation+1
 	case Reload:
 		w.logf("reload %s", a.Copy.ID)
 		w.reload(a.Copy)
