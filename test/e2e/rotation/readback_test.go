@@ -39,7 +39,7 @@ func TestEtcdGoesBackToASnapshotDuringTheRewrite(t *testing.T) {
 	c.finishedWith("new")
 }
 
-func TestACacheThatIsAheadOfEtcdKeepsTheKey(t *testing.T) {
+func TestACacheThatOutlivedARestoreKeepsTheKey(t *testing.T) {
 	t.Parallel()
 	c := rotated(t, 5)
 	snapshot, err := c.Snapshot(t.Context())
@@ -48,7 +48,7 @@ func TestACacheThatIsAheadOfEtcdKeepsTheKey(t *testing.T) {
 	namespace, name := testplane.SecretName(0)
 	c.kubectl("", "delete", "secret", "-n", namespace, name)
 	c.must(c.Restore(t.Context(), snapshot))
-	c.refused(words("reencrypt --wait=false"), "until you restart them")
+	c.refused(words("reencrypt --wait=false"), "its cache hides objects", "restart the API servers")
 
 	c.must(c.Restart(t.Context()))
 	c.run("reencrypt", "--wait=false").Exits(0, "Retired old")
@@ -58,17 +58,20 @@ func TestACacheThatIsAheadOfEtcdKeepsTheKey(t *testing.T) {
 func TestTheFileOfACloneKeepsItsKey(t *testing.T) {
 	t.Parallel()
 	c := rotated(t, 5)
-	own, clone := c.locations, filepath.Join(t.TempDir(), "production.yaml")
+	clone := filepath.Join(t.TempDir(), "production.yaml")
 	original := c.config()
 	c.must(os.WriteFile(clone, []byte(original), 0o600))
 	c.locations = []string{clone}
-	c.run("reencrypt", "--wait-timeout=2s").Exits(1, "the old keys were kept", "for the same cluster").Lacks("nothing is lost", "Verified")
+	c.run("reencrypt", "--wait-timeout=2s").Exits(1, "add a harmless last line", "the old keys were kept", "for the same cluster").Lacks("nothing is lost", "Verified")
 	equal(t, "the clone's file is only marked", strings.HasPrefix(readFile(t, clone), original), true)
 
-	// The cluster's own file has the same names, and is seen to be loaded.
-	c.locations = own
+	// A file that is handed to the server has the same names, and is seen to be loaded.
+	handOut := c.reloadFlagFor(func(_, path string) error {
+		c.write([]byte(readFile(t, path)))
+		return c.Restart(t.Context())
+	})
 	c.refused(words("reencrypt --read-back=false"), "retired only after the objects were read back")
-	c.run("reencrypt", c.reloadFlag()).Exits(0, "add a harmless last line", "seen to load our edit", "Retired old")
+	c.run("reencrypt", handOut).Exits(0, "seen to load our edit", "Retired old")
 	equal(t, "the config", c.config(), string(testplane.EncryptionConfig("new")))
 	c.allUnder("new")
 }
@@ -148,7 +151,7 @@ func TestAnInterruptedEnableStillOwesItsRewrite(t *testing.T) {
 	p.clear()
 	key := c.report(0, "reencrypt").ActiveKey
 	c.allUnder(key)
-	c.run("status", "--check").Exits(0, "reencrypt_finished")
+	equal(t, "the stage", c.status("--check").Stage, "reencrypt_finished")
 	patches.Store(0)
 	p.set(func(_ http.ResponseWriter, r *http.Request) bool { return isSecretPatch(r) && patches.Add(1) < 0 })
 	c.run("rotate-keys").Exits(0, "no new rotation starts")

@@ -116,7 +116,7 @@ spec: {group: broken.example.com, version: v1, groupPriorityMinimum: 1, versionP
 
 	// Another cluster's etcd holds nothing under an old key either.
 	elsewhere := &cluster{Plane: harness.Plane(t, testplane.Options{EncryptionConfig: []byte(c.config())})}
-	c.refused(append(words("reencrypt"), elsewhere.etcdFlags()...), "the count in etcd is not valid")
+	c.refused(append(words("reencrypt"), elsewhere.etcdFlags()...), "is not the one that these API servers write to")
 	c.run(slices.Concat(words("reencrypt --etcd-prefix=/wrong"), c.etcdFlags())...).Exits(2, "no cluster under /wrong/")
 
 	c.run("reencrypt", "--allow-unserved-resources", "--wait=false").Exits(0, "Retired old, other")

@@ -76,6 +76,11 @@ func TestEveryServerMustAgree(t *testing.T) {
 	c.runWithoutConfig("recover", "--encryption-config", cp1.EncryptionConfigPath, "--dry-run").Exits(0, "there are 1 copies for 3 servers")
 	equal(t, "who differs", states(harness.JSON[status](c.runWithoutConfig("status", "-o", "json")).Servers), "cp1:current cp2:current cp3:differs")
 
+	c.takeReloads()
+	reload := c.reloadFlag()
+	c.run("prepare", reload).Exits(0)
+	equal(t, "the reloads of a resumed run", fmt.Sprint(c.takeReloads()), "[localhost "+cp3.EncryptionConfigPath+"]")
+
 	prepared := c.config()
 	otherBytes := regexp.MustCompile(`(name: key-.*\s+secret: ).*`).ReplaceAllString(prepared, "${1}"+testplane.KeyBytes("impostor"))
 	c.must(os.WriteFile(cp3.EncryptionConfigPath, []byte(otherBytes), 0o600))
@@ -83,10 +88,9 @@ func TestEveryServerMustAgree(t *testing.T) {
 	c.refused(words("rotate"), "the copies of the config differ")
 	c.write([]byte(prepared))
 	c.refused(words("rotate"), "API server cp3 differs: it loaded the config")
-	c.takeReloads()
-	reload := c.reloadFlag()
-	c.run("prepare", reload).Exits(0)
-	equal(t, "the reloads of a resumed run", fmt.Sprint(c.takeReloads()), "[localhost "+cp3.EncryptionConfigPath+"]")
+	c.refused([]string{"prepare", reload}, "cp3 may hold a key that no file has")
+	equal(t, "the reloads of a server with an unknown config", len(c.takeReloads()), 0)
+	c.must(cp3.Restart(t.Context()))
 	newKey := c.report(0, "rotate", reload).ActiveKey
 
 	cp3.Shutdown()

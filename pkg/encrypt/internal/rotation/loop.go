@@ -33,7 +33,7 @@ func Run(ctx context.Context, world World, goal Goal, facts Facts) (_ Facts, _ D
 	for copiesFresh, atReading := true, facts.Servers; err == nil; {
 		action := Decide(goal, facts)
 		// A server that has started since the copies were read is not among their readers yet.
-		if !copiesFresh && len(facts.Copies) > 0 && (restsOnCopies(action) || facts.Servers.ChangeSince(atReading) != "") {
+		if !copiesFresh && len(facts.Copies) > 0 && (restsOnCopies(action, facts) || facts.Servers.ChangeSince(atReading) != "") {
 			atReading = facts.Servers
 			facts, err = observe(ctx, world, facts, true)
 			copiesFresh = facts.Servers.ChangeSince(atReading) == ""
@@ -75,8 +75,11 @@ func observe(ctx context.Context, world World, facts Facts, reread bool) (Facts,
 	return facts, nil
 }
 
-func restsOnCopies(action Action) bool {
-	switch action.(type) {
+func restsOnCopies(action Action, facts Facts) bool {
+	switch a := action.(type) {
+	case Wait:
+		// Advice is given when the wait begins, and may be to restart a server.
+		return a.Advice != nil && facts.Run.WaitingSince.IsZero()
 	case Write, HandOut, SaveKeyCopy, Reload, DeleteBackups, Done, Refuse:
 		return true
 	}

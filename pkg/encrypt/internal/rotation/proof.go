@@ -21,7 +21,7 @@ func (s situation) serversWriteWithKey() (string, Action) {
 		return "", refuse(BadRequest, problem.Refusef("a key is retired only after the objects were read back, or counted in etcd").
 			Hintf("leave out --read-back=false, or add --etcd-endpoints or --keep-old-keys"))
 	}
-	if !s.readsBack() && slices.ContainsFunc(s.toGo(), func(k config.Key) bool { return k.Twin > 0 }) {
+	if !s.readsBack() && s.retiresATwin() {
 		return "", refuse(BadRequest, problem.Refusef("two keys share a name, "+
 			"so only reading the objects back shows which of them they need").Hintf("leave out --read-back=false"))
 	}
@@ -86,7 +86,7 @@ func (s situation) noOldKeyNeeded() (string, Action) {
 		if s.Run.EtcdCount == nil {
 			return "", CountInEtcd{Layout: s.layout()}
 		}
-		if next := s.judgeEtcdCount(*s.Run.EtcdCount); next != nil {
+		if next := cmp.Or(s.judgeEtcdCount(*s.Run.EtcdCount), s.checkTwinsInEtcd()); next != nil {
 			return "", next
 		}
 		hows = append(hows, fmt.Sprintf("etcd holds %d of these objects under the write key, "+
@@ -101,6 +101,22 @@ func (s situation) noOldKeyNeeded() (string, Action) {
 	return "", s.unproven("the objects were not read back")
 }
 
+func (s situation) retiresATwin() bool {
+	return slices.ContainsFunc(s.toGo(), func(k config.Key) bool { return k.Twin > 0 })
+}
+
+// checkTwinsInEtcd decrypts what a count, which goes by names, cannot tell apart.
+func (s situation) checkTwinsInEtcd() Action {
+	if !s.retiresATwin() {
+		return nil
+	}
+	examined, next := s.examine("", s.step.change.To.File)
+	if needing := examined.With(closed...); len(needing) > 0 {
+		return s.unproven(fmt.Sprintf("%s in etcd need the second of two keys named %s", needing[0].Resource, needing[0].Key.Name))
+	}
+	return next
+}
+
 // noOtherResourceNeedsAKey: nothing is encrypted that was not rewritten, such as a resource that was taken off the
 // config's list, or one that only the servers' own config names.
 func (s situation) noOtherResourceNeedsAKey() (string, Action) {
@@ -109,13 +125,13 @@ func (s situation) noOtherResourceNeedsAKey() (string, Action) {
 		return "", nil
 	}
 	if failed := filter(r.Failures, func(f Failure) bool { return f.Sampled }); failed != nil && !s.goal.AllowUnserved {
-		cause := fmt.Sprintf("%s is stored encrypted, but the API servers have no key for that resource", failed[0].Path())
+		cause := offTheList(failed[0])
 		if !s.step.retiring() {
 			return "", s.unproven(cause)
 		}
 		return "", refuse(Unreadable, problem.Refusef("the old keys were kept: %s", cause).
 			Then("if it was taken off the config's list, put its key back", Recover.run()).
-			Hintf("to accept losing such objects, pass --allow-unserved-resources"))
+			Hintf(acceptLoss))
 	}
 	others := r.where(func(g Group) bool {
 		return g.Sampled && isKey(g.Key) && (!g.Shared || !apiservers.Includes(layout.Writers(), g.Key))
@@ -133,6 +149,12 @@ func (s situation) noOtherResourceNeedsAKey() (string, Action) {
 			". If you know which are, name them with --resources")
 	}
 	return "other resources were not checked: " + r.Unchecked[0], nil
+}
+
+const acceptLoss = "to accept losing such objects, pass --allow-unserved-resources"
+
+func offTheList(f Failure) string {
+	return f.Path() + " is stored encrypted, but the API servers have no key for that resource"
 }
 
 // nothingChanged: since the reading began, no server started, reloaded, joined or left, and etcd did not go back.
@@ -179,6 +201,12 @@ const (
 // must have told us where their file is, or have been seen to load an edit that was made for them.
 func (s situation) serversReadThisFile() (string, Action) {
 	if !s.step.retiring() {
+		// The counters show a key's name, which another file may give to other bytes.
+		for _, server := range s.Servers.Reached() {
+			if s.hasConfig() && !s.isKnown(server) && !s.loadedOurEdit() {
+				return "", s.unproven(fmt.Sprintf("API server %s may have other keys of these names: %s", server.Name, s.whyUnknown(server)))
+			}
+		}
 		return "", nil
 	}
 	others := s.anotherClustersCopies()

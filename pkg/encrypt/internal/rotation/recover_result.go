@@ -88,6 +88,9 @@ func (s situation) onlyOnAServer(found diagnosis, lacks recovery.Plan) Action {
 	if !found.believed {
 		refusal = refusal.Hintf("check that the kubeconfig is for the cluster that uses this config")
 	}
+	if !s.allReportHashes() && len(lacks.Lost) == 0 {
+		refusal = refusal.Hintf("before 1.34, %s", giveOwnCopy)
+	}
 	return Refuse{Cause: ForeignConfig, Err: s.withSearchAdvice(refusal, found), Objects: paths(lacks.Lost)}
 }
 
@@ -157,7 +160,8 @@ var GiveUpTheObjects = problem.Advise("if the key is gone for good, the objects 
 // the objects. Its refusal is never shown, since the advice is only left out.
 func (s situation) noOneHoldsTheKey() (string, Action) {
 	found, next := s.diagnose(s.versions()...)
-	searched := next == nil && found.believed && s.locked() == 0 && s.UnlistedBackups == nil
+	searched := next == nil && found.believed && found.stored.Count(decrypt.Lost) > 0 &&
+		s.locked() == 0 && s.UnlistedBackups == nil
 	asked := s.apiAway() == nil && s.Servers.Complete() && all(s.Servers.Servers, s.isKnown)
 	for _, plan := range found.plans {
 		asked = asked && len(plan.Held) == 0 && found.lastPlaintext() == nil

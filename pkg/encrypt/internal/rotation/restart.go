@@ -158,6 +158,11 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 			"and an API server that is restarted now would never become ready", r.unreadable()).
 			Then("do not restart any API server; to put the key back", Recover.run()))
 	}
+	if len(r.Failures) > 0 && !s.goal.AllowUnserved {
+		return refuse(Unreadable, problem.Refusef("%s, and a restart could take its last readable copy", offTheList(r.Failures[0])).
+			Then("do not restart any API server; if it was taken off the config's list, put its key back", Recover.run()).
+			Hintf(acceptLoss))
+	}
 	lacking := r.Lacking(v.Layout)
 	switch {
 	case lacking == nil:

@@ -82,7 +82,7 @@ func (w *world) keepingEveryKey(what string, act func()) {
 func (w *world) checkGivenUp(facts Facts) {
 	hopeless := func(o object) bool {
 		inSource := slices.ContainsFunc(facts.sources(), func(s backups.Source) bool { return hasBytes(Version{File: s.Config}, o) })
-		return !inSource && !slices.ContainsFunc(w.target.alive(), func(s *server) bool { return hasBytes(s.loaded, o) || s.cached.has(o) })
+		return !inSource && !slices.ContainsFunc(w.target.alive(), func(s *server) bool { return hasBytes(s.loaded, o) || s.cached.has(o) && !s.hidden.has(o) })
 	}
 	if !slices.ContainsFunc(w.target.objects, hopeless) {
 		w.violate("loss: deleting objects is advised, although each can still be had")

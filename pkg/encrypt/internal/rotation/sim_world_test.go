@@ -158,7 +158,10 @@ func (w *world) Act(_ context.Context, facts Facts, action Action) (outcome Outc
 		}
 	case Wait:
 		w.logf("wait for %s", a.For)
-		w.restartAsAdvised(a.Advice)
+		// Advice is about the files as they were when it was first printed.
+		if facts.Run.WaitingSince.IsZero() || w.givenFiles()[0].Hash == w.copies[0].Hash {
+			w.restartAsAdvised(a.Advice)
+		}
 	case Probe:
 		w.logf("probe")
 		outcome.Probes = w.probe()
