@@ -51,6 +51,8 @@ type Reading struct {
 	// Unreadable are the objects that it failed on, as far as it names them, and Read is the number of the others.
 	Unreadable []string
 	Read       int
+	// MayHide is set if its cache may leave objects out, as after a restore of etcd.
+	MayHide bool
 	// CachedAt is the path at which its cache still has objects that it cannot read, and so their last plaintext.
 	CachedAt string
 }
@@ -154,7 +156,12 @@ func (p *planner) add(a Addition) {
 func (p *planner) trace(r Reading, believed bool) {
 	used := r.Used
 	if r.Runs != nil && !r.Unconfigured {
-		used = append(slices.Clip(used), r.Runs.Config.MaterialsOf(r.Resource)[0].Key)
+		// It may write with the first at any time, and what was not listed may be under any.
+		for i, m := range r.Runs.Config.MaterialsOf(r.Resource) {
+			if i == 0 || r.MayHide && !believed {
+				used = append(slices.Clip(used), m.Key)
+			}
+		}
 	}
 	for _, key := range used {
 		candidates, proof := keysNamed(key, r.Resource, r.Runs), Loaded
@@ -162,6 +169,11 @@ func (p *planner) trace(r Reading, believed bool) {
 			candidates = []decrypt.Candidate{identity}
 		}
 		lost := slices.ContainsFunc(p.Lost, func(f decrypt.Finding) bool { return f.Key.Name == key.Name })
+		if believed && r.Unreadable == nil && slices.Contains(r.Used, key) &&
+			slices.ContainsFunc(p.Lost, func(f decrypt.Finding) bool { return f.Resource == r.Resource }) && lost {
+			// It reads what no file opens, whichever file it seemed to run.
+			candidates = nil
+		}
 		if candidates == nil && (!believed || lost) {
 			if !lost {
 				candidates, proof = p.byGeneratedName(key, r.Resource), ByName

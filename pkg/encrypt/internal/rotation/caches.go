@@ -55,6 +55,9 @@ func (s situation) cachesHideNothing() (string, Action) {
 	if !s.standing.agreed() || len(s.versions()) > 1 || !all(s.Servers.Reached(), s.isKnown) {
 		return "", refuse(Unproven, problem.Refusef("no key was taken away: %w", refusal).Hintf("to read etcd itself, %s", passEtcd))
 	}
+	if _, next := s.permit(request{acts: restarting, to: s.at.Version}); next != nil {
+		return "", next
+	}
 	return "", refuse(StaleCache, problem.Refusef("no key was taken away: %w", refusal).
 		Hintf("after a restore, restart the API servers one at a time; or to read etcd itself, %s", passEtcd))
 }
@@ -80,6 +83,11 @@ func (s situation) suspectCaches() (stale, unchecked string) {
 		}
 	}
 	return "", unchecked
+}
+
+func (s situation) cachesMayHide() bool {
+	stale, unchecked := s.suspectCaches()
+	return stale+unchecked != ""
 }
 
 func isDoubted(server apiservers.Server) bool {

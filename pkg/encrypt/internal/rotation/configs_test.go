@@ -67,13 +67,14 @@ func editorAt(g Goal, generation *int) Editor {
 		from, like config.Hash
 		edit       Edit
 		generation int
+		resources  string
 	}
 	type result struct {
 		to  Version
 		err error
 	}
 	return func(from Version, edit Edit) (Version, error) {
-		key := request{from: from.Hash, edit: edit}
+		key := request{from: from.Hash, edit: edit, resources: List(g.Resources)}
 		if edit.Like != nil {
 			key.like, key.edit.Like = edit.Like.Hash(), nil
 		} else if edit.Kind.Stage() == config.StagePrepare || edit.Kind == Mark {

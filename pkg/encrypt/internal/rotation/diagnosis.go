@@ -127,7 +127,7 @@ func (s situation) readingsOf(byServer []Reading) (readings []recovery.Reading) 
 	named := s.everEncrypted()
 	for _, r := range byServer {
 		server := r.Servers.Servers[0]
-		reading := recovery.Reading{Server: server.Name}
+		reading := recovery.Reading{Server: server.Name, MayHide: s.cachesMayHide()}
 		if source, known := s.runs(server); known {
 			reading.Runs = &source
 		}

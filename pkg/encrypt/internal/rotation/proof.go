@@ -21,7 +21,7 @@ func (s situation) serversWriteWithKey() (string, Action) {
 		return "", refuse(BadRequest, problem.Refusef("a key is retired only after the objects were read back, or counted in etcd").
 			Hintf("leave out --read-back=false, or add --etcd-endpoints or --keep-old-keys"))
 	}
-	if !s.readsBack() && s.retiresATwin() {
+	if !s.readsBack() && slices.ContainsFunc(s.toGo(), isTwin) {
 		return "", refuse(BadRequest, problem.Refusef("two keys share a name, "+
 			"so only reading the objects back shows which of them they need").Hintf("leave out --read-back=false"))
 	}
@@ -101,18 +101,18 @@ func (s situation) noOldKeyNeeded() (string, Action) {
 	return "", s.unproven("the objects were not read back")
 }
 
-func (s situation) retiresATwin() bool {
-	return slices.ContainsFunc(s.toGo(), func(k config.Key) bool { return k.Twin > 0 })
-}
+func isTwin(key config.Key) bool { return key.Twin > 0 }
 
 // checkTwinsInEtcd decrypts what a count, which goes by names, cannot tell apart.
 func (s situation) checkTwinsInEtcd() Action {
-	if !s.retiresATwin() {
+	if !slices.ContainsFunc(s.at.Layout.Keys(), isTwin) {
 		return nil
 	}
-	examined, next := s.examine("", s.step.change.To.File)
-	if needing := examined.With(closed...); len(needing) > 0 {
-		return s.unproven(fmt.Sprintf("%s in etcd need the second of two keys named %s", needing[0].Resource, needing[0].Key.Name))
+	examined, next := s.examine("", s.at.File)
+	for _, f := range examined.Findings {
+		if f.Key.Provider.IsLocal() && f.Opener.Material != s.at.File.MaterialsOf(f.Resource)[0] {
+			return s.unproven(fmt.Sprintf("%s in etcd need another key named %s than the write key", f.Resource, f.Key.Name))
+		}
 	}
 	return next
 }

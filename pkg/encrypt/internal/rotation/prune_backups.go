@@ -29,10 +29,9 @@ func (s situation) pruneBackups() Action {
 	if s.Run.Approved == nil {
 		return Approve{Pruning: verdicts}
 	}
-	// The question may have stood for long, so a backup goes only if it still may.
 	var doomed []string
-	for i, verdict := range s.Run.Approved.Pruning {
-		if verdict.Delete && verdicts[i].Delete && !s.goal.DryRun && !slices.Contains(s.Run.Deleted(), verdict.Name) {
+	for _, verdict := range s.Run.Approved.Pruning {
+		if verdict.Delete && !s.goal.DryRun && !slices.Contains(s.Run.Deleted(), verdict.Name) {
 			doomed = append(doomed, verdict.Name)
 		}
 	}
@@ -107,7 +106,8 @@ func (s situation) showsConfigInUse(d diagnosis) bool {
 	return stored || d.uses(isKey) || slices.ContainsFunc(s.Servers.Servers, runs)
 }
 
-// neededKeysStay: each key that goes with the backups is shown to be unneeded.
+// neededKeysStay: each key that goes with the backups is shown to be unneeded, also after a question that
+// has stood for long.
 func (s situation) neededKeysStay() (string, Action) {
 	verdicts, next := s.judgeBackups()
 	for _, verdict := range verdicts {

@@ -25,6 +25,8 @@ type RecoveryPlan struct {
 	Load             bool
 	Advice, Warnings []problem.Advice
 
+	// bases has, by copy, the version to go back to. That of a missing copy is the one that it was given.
+	bases map[string]Version
 	// unreadable, journal and noAPI are as they were before the recovery.
 	unreadable []string
 	journal    lock.Journal
@@ -84,12 +86,13 @@ func (s situation) planRecovery() Action {
 	if next != nil {
 		return next
 	}
-	plan := RecoveryPlan{unreadable: found.unreadable(), journal: s.Journal, noAPI: s.apiAway()}
+	plan := RecoveryPlan{unreadable: found.unreadable(), journal: s.Journal, noAPI: s.apiAway(), bases: map[string]Version{}}
 	if found.stored != nil {
 		plan.Stored = found.stored.Findings
 	}
 	for i, c := range s.Copies {
 		lacks := found.plans[bases[i].Hash]
+		plan.bases[c.ID] = bases[i]
 		if refusal := s.refuseLoss(found, bases[i], lacks); refusal != nil {
 			return refusal
 		}
@@ -250,7 +253,7 @@ func (s situation) putKeysBack(plan RecoveryPlan) Action {
 // takeBack undoes guesses that opened nothing.
 func (s situation) takeBack(plan RecoveryPlan, made Change) Action {
 	now := s.Copies[slices.IndexFunc(s.Copies, made.IsFor)]
-	change := Change{Edit: Edit{Kind: TakeBack}, From: now.Version, To: made.From, Copy: made.Copy}
+	change := Change{Edit: Edit{Kind: TakeBack}, From: now.Version, To: plan.bases[made.Copy], Copy: made.Copy}
 	journal := s.journalFor(change)
 	journal.Phases, journal.Stage, journal.Command = plan.journal.Phases, plan.journal.Stage, plan.journal.Command
 	permit, next := s.permit(request{acts: writing, change: &change, to: change.To})

@@ -311,7 +311,7 @@ func (s situation) describeEvidence(found diagnosis) (verified, notChecked []str
 			len(s.Copies), len(s.Servers.Servers))
 	}
 	unlisted, unchecked := found.blindSpots()
-	if stale, doubted := s.suspectCaches(); stale+doubted != "" && !found.believed {
+	if s.cachesMayHide() && !found.believed {
 		unlisted = append(slices.Clip(unlisted), "an API server's cache may hide objects, if etcd was restored under it")
 	}
 	if gaps := slices.Concat(unlisted, unchecked); len(gaps) > 0 {

@@ -141,7 +141,15 @@ func (s situation) configOpensEverything() (string, Action) {
 	}
 	// After a retirement a restart takes keys away from the server, so an older reading will not do.
 	takesKeys := s.Journal.Stage == config.StageFinished && s.request.change == nil
-	return "", s.checkAllReadable(s.request.to, takesKeys)
+	if next := s.checkAllReadable(s.request.to, takesKeys); next != nil || !takesKeys || !s.standing.someDiffers() {
+		return "", next
+	}
+	if !s.cachesMayHide() || s.goal.AllowUnserved || s.goal.HasEtcd {
+		return "", nil
+	}
+	return "", refuse(Unproven, problem.Refusef("no API server was restarted without the retired keys: "+
+		"if etcd was restored, the servers' caches hide objects that may need them").
+		Hintf("if it was not, run the same command again in five minutes; or to read etcd itself, %s", passEtcd))
 }
 
 // checkAllReadable returns nil if the version has a key for everything that the servers read.
@@ -180,7 +188,7 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 // checkEtcdAgrees holds the config against the stored bytes, where they are at hand. Without a server's hash,
 // only a file's time or the user's word says that its keys are more than namesakes.
 func (s situation) checkEtcdAgrees(v Version) Action {
-	if !s.goal.HasEtcd || s.allReportHashes() || v.File == nil {
+	if !s.goal.HasEtcd || s.allReportHashes() && !s.cachesMayHide() || v.File == nil {
 		return nil
 	}
 	examined, next := s.examine("", v.File)

@@ -26,7 +26,7 @@ func (w *world) checkWrite(a Write) {
 			// shows only in the probe that follows. That costs no key.
 			shows := w.home.minor >= 34 || len(w.home.servers) > 1 && w.via != inSecret
 			next := object{resource: resource, key: to.File.MaterialsOf(resource)[0]}
-			promotes := from.File.MaterialsOf(resource)[0] != next.key
+			promotes := kind != AddReadKeys && kind != TakeBack && from.File.MaterialsOf(resource)[0] != next.key
 			if promotes && w.home == w.target && !opens(s.loaded, next) && shows {
 				w.violate("%v becomes the write key while %s cannot read it", next.key, s.name)
 			}
@@ -60,7 +60,7 @@ func (w *world) restartSafely(s *server) {
 		case blind, !s.alive(), !w.home.serves(o.resource), opens(s.file.Version, o):
 		case opens(s.loaded, o):
 			w.violate("loss: %s is restarted, and can no longer read %v", s.name, o)
-		case s.cached.has(o) && !w.isInAFile(o):
+		case s.cached.has(o) && !s.hidden.has(o) && !w.isInAFile(o):
 			w.violate("loss: %s is restarted, and its cache had the last plaintext of %v", s.name, o)
 		}
 	}

@@ -117,7 +117,7 @@ func (w *world) restartAsAdvised(advice []problem.Advice) {
 func (w *world) mend() {
 	w.logf("an expert mends the cluster")
 	w.home.unserved, w.keyCopyForbidden, w.flags.HasEtcd = false, false, w.chance(50) && !w.home.secondEtcd
-	w.given, w.canReload, w.seesProcesses = len(w.home.servers), true, true
+	w.given, w.canReload, w.seesProcesses, w.joining = len(w.home.servers), true, true, nil
 	if w.kept != inK3s {
 		w.handOut(w.withEveryKey())
 	}

@@ -128,7 +128,7 @@ func (w *world) damage(with func(names ...string) Version) {
 	}
 	// The name old' is the name old, with other bytes.
 	other := with(pick(w, []string{"old'", "other"}))
-	switch damage := w.random.IntN(5); {
+	switch damage := w.random.IntN(6); {
 	case damage == 0 && w.kept == inVault:
 		w.logf("damage: the vault has drifted to %v", other.Layout)
 		w.central.Version = other
@@ -145,6 +145,15 @@ func (w *world) damage(with func(names ...string) Version) {
 		}
 	case damage == 3:
 		w.editResources()
+	case damage == 4:
+		resource, under := pick(w, allResources[1:]), pick(w, []Version{w.history[0], with("older")})
+		w.logf("damage: %s were left under a key of %v", resource, under.Layout)
+		for i := range w.home.objects {
+			if o := &w.home.objects[i]; o.resource == resource {
+				o.key = under.File.MaterialsOf(config.Secrets)[0]
+			}
+		}
+		w.restartAll()
 	default:
 		w.runForAWhile(pick(w, w.home.servers), with("other", "old"))
 	}
@@ -189,8 +198,9 @@ func (w *world) pursue(goal Command, attempts int) bool {
 	return false
 }
 
-// firstViolating returns a world in which an invariant that starts with prefix broke, or nil.
-func firstViolating(prefix string) (seed int, found *world) {
+// firstViolating returns a world in which an invariant that starts with prefix broke, or nil. It tries
+// every seed, beginning with first.
+func firstViolating(prefix string, first int) (seed int, found *world) {
 	if *simSeed >= 0 {
 		if w := simulate(*simSeed); w.violations != nil {
 			return *simSeed, w
@@ -204,6 +214,7 @@ func firstViolating(prefix string) (seed int, found *world) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := int(next.Add(1)) - 1; n < *simRuns; n = int(next.Add(1)) - 1 {
+				n = (n + first) % *simRuns
 				if w := simulate(n); slices.ContainsFunc(w.violations, func(v string) bool { return strings.HasPrefix(v, prefix) }) {
 					next.Store(int64(*simRuns))
 					mu.Lock()
@@ -228,7 +239,7 @@ func (w *world) String() string {
 }
 
 func TestSimulatedCommandsKeepTheInvariants(t *testing.T) {
-	if seed, w := firstViolating(""); w != nil {
+	if seed, w := firstViolating("", 0); w != nil {
 		t.Fatalf("with -sim.seed=%d: %s", seed, w)
 	}
 }
@@ -236,13 +247,15 @@ func TestSimulatedCommandsKeepTheInvariants(t *testing.T) {
 func TestWithoutAnyOneConditionTheSimulatorFindsALoss(t *testing.T) {
 	every := conditions
 	t.Cleanup(func() { conditions = every })
+	// Where a loss is rare, the search begins at a seed that has shown one.
+	rare := map[string]int{"noOtherResourceNeedsAKey": 8016, "keyCopyLosesNoKey": 1876, "everyNeedIsKnown": 3910}
 	for i, c := range every {
 		// The rewrite is how the other conditions come to hold. A KMS keeps its own keys, so none can be lost there.
 		if c.name == "everythingRewritten" || c.name == "kmsKeyIsCurrent" {
 			continue
 		}
 		conditions = slices.Delete(slices.Clone(every), i, i+1)
-		if seed, w := firstViolating("loss"); w == nil {
+		if seed, w := firstViolating("loss", rare[c.name]); w == nil {
 			t.Errorf("without %s, no loss was found", c.name)
 		} else {
 			t.Logf("without %s, seed %d: %s", c.name, seed, w.violations[0])

@@ -162,6 +162,13 @@ func (w *world) Act(_ context.Context, facts Facts, action Action) (outcome Outc
 		if facts.Run.WaitingSince.IsZero() || w.givenFiles()[0].Hash == w.copies[0].Hash {
 			w.restartAsAdvised(a.Advice)
 		}
+	case Approve:
+		if a.Pruning != nil && w.snapshot != nil && w.faults > 0 && w.target == w.home && w.chance(50) {
+			// The question stands for long, and no Lease is held yet.
+			w.faults--
+			w.restore()
+			w.ending = nil
+		}
 	case Probe:
 		w.logf("probe")
 		outcome.Probes = w.probe()
@@ -261,6 +268,9 @@ func (w *world) readBack(before apiservers.Survey, a ReadBack) Reading {
 		lister, whole := through(), a.Layout.Covers(resource) || a.Everything
 		ids := w.list(lister, resource)
 		reading.CacheAhead = reading.CacheAhead || w.target.minor >= 34 && lister.hidden != 0 && w.chance(30)
+		if whole {
+			reading.Objects[resource] = 0
+		}
 		// A list without a cache decrypts every object.
 		if !whole && len(ids) > 0 && lister.cached.has(w.target.objects[ids[0]]) && !first.MayHaveEncrypted(resource) {
 			ids = ids[:1]
