@@ -20,6 +20,12 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 	longAgo := now.AddDate(-1, 0, 0)
 	type change func(*inventory.Secret, *judge)
 	served := func(j *judge, resource string) { j.facts.Listed[schema.ParseGroupResource(resource)] = true }
+	writtenBy := func(s *inventory.Secret, manager string) {
+		if err := json.Unmarshal([]byte(`[{"manager": "`+manager+`", "fieldsV1": {"f:data": {}}}]`),
+			&s.Writes); err != nil {
+			t.Fatal(err)
+		}
+	}
 	dooms := []change{
 		func(s *inventory.Secret, _ *judge) {
 			s.Annotations[unreferencedMark.uidKey], s.Annotations[unreferencedMark.sinceKey] = string(
@@ -29,19 +35,18 @@ func TestAnySafeguardStopsAnyDeletion(t *testing.T) {
 		},
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Annotations[hypershift.NodePoolKey] = "user-data-pool-0123abcd", "clusters/pool"
+			writtenBy(s, "hypershift-operator-manager")
 			served(j, "nodepools.hypershift.openshift.io")
 		},
 		func(s *inventory.Secret, j *judge) {
 			s.Namespace, s.Name = "kube-system", "n.node-password.k3s"
+			writtenBy(s, "k3s-supervisor@cp1")
 			served(j, "nodes")
 		},
 		func(s *inventory.Secret, j *judge) {
 			s.Name, s.Labels["cluster.x-k8s.io/cluster-name"] = "c-ca", "c"
 			s.Owners = []metav1.OwnerReference{{APIVersion: "cluster.x-k8s.io/v1beta2", Kind: "Cluster"}}
-			if err := json.Unmarshal([]byte(`[{"manager": "manager", "fieldsV1": {"f:data": {}}}]`),
-				&s.Writes); err != nil {
-				t.Fatal(err)
-			}
+			writtenBy(s, "manager")
 			served(j, "clusters.cluster.x-k8s.io")
 		},
 	}

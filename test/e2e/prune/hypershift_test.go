@@ -28,7 +28,11 @@ func newHosted(t *testing.T) hosted {
 }
 
 func (h hosted) belongsTo(pool string) string {
-	return "metadata: {annotations: {hypershift.openshift.io/nodePool: " + h.management.namespace + "/" + pool + "}}"
+	return fmt.Sprintf(`metadata:
+  annotations: {hypershift.openshift.io/nodePool: %s/%s}
+  managedFields:
+  - {manager: hypershift-operator-manager, operation: Update, apiVersion: v1, fieldsType: FieldsV1,
+     fieldsV1: {"f:data": {"f:value": {}}}}`, h.management.namespace, pool)
 }
 
 func (h hosted) pair(pool, hash string, age time.Duration, overlays ...string) {

@@ -30,11 +30,11 @@ func TestValuesThatTheControllerDidNotWriteAreKept(t *testing.T) {
 	w.prunes(deleted("issued", "labelled"), everyOption...)
 }
 
-func TestUserDataThatWasEditedByHandIsKept(t *testing.T) {
+func TestUserDataThatWasEditedOrMadeByHandIsKept(t *testing.T) {
 	h := newHosted(t)
-	operator := writtenBy("hypershift-operator-manager", "Update", day)
-	h.secret("user-data-gone-aaaaaaaa", day, h.belongsTo("gone"), operator)
-	h.secret("user-data-gone-bbbbbbbb", day, h.belongsTo("gone"), operator)
+	h.secret("user-data-gone-aaaaaaaa", day, h.belongsTo("gone"))
+	h.secret("user-data-gone-bbbbbbbb", day, h.belongsTo("gone"))
+	h.secret("user-data-gone-cccccccc", day, h.belongsTo("gone"), "metadata: {managedFields: []}")
 	h.kubectl("", "patch", "secret/user-data-gone-bbbbbbbb", "-p", `{"stringData":{"extra":"b"}}`)
 	h.prunes(deleted("user-data-gone-aaaaaaaa"), everyOption...)
 }

@@ -22,13 +22,15 @@ func TestExpiredBootstrapTokensAndPasswordsOfGoneNodes(t *testing.T) {
 	system.secret("bootstrap-token-valid1", day, token(fromNow(time.Hour)))
 	system.secret("bootstrap-token-broken", day, token(canary))
 	system.secret("bootstrap-token-foreve", day, "type: bootstrap.kubernetes.io/token")
-	system.secret("alive.example.node-password.k3s", day)
-	system.secret("gone.example.node-password.k3s", day)
-	system.secret("gone.node-password.rke2", day, "type: rke2.cattle.io/node-password",
+	byK3s, byRKE2 := writtenBy("k3s-supervisor@cp1", "Update", day), writtenBy("rke2-supervisor@cp1", "Update", day)
+	system.secret("alive.example.node-password.k3s", day, byK3s)
+	system.secret("gone.example.node-password.k3s", day, byK3s)
+	system.secret("prepared.node-password.k3s", day, writtenBy("kubectl-create", "Update", day))
+	system.secret("gone.node-password.rke2", day, byRKE2, "type: rke2.cattle.io/node-password",
 		"metadata: {ownerReferences: [{apiVersion: v1, kind: Node, name: gone, uid: x}]}")
-	system.secret("joining.node-password.k3s", time.Minute)
+	system.secret("joining.node-password.k3s", time.Minute, byK3s)
 	system.secret("something-else", day)
-	w.secret("copied.node-password.k3s", day)
+	w.secret("copied.node-password.k3s", day, byK3s)
 	w.secret("bootstrap-token-copied", day, token(fromNow(-time.Minute)))
 	w.create(`{apiVersion: v1, kind: Node, metadata: {name: alive.example}}`)
 

@@ -36,8 +36,6 @@ type Rule struct {
 	evidence func(*inventory.Secret, *Facts) Finding
 	// controllers are globs for the field managers under which the system writes its Secrets.
 	controllers []string
-	// controllerPrunes is set when the controller itself deletes such leftovers, whoever created them.
-	controllerPrunes bool
 	// ownerGroups are the API groups whose objects own such Secrets as part of the convention.
 	ownerGroups []string
 
@@ -53,12 +51,13 @@ type Rule struct {
 var All = []Rule{
 	{
 		Name: HyperShift, ByDefault: true, RestsOnAbsence: true, evidence: judgeHyperShift,
-		controllers: []string{"hypershift*", "ignition-server*"}, controllerPrunes: true,
+		controllers: []string{"hypershift*", "ignition-server*"},
 	},
 	{Name: BootstrapToken, ByDefault: true, evidence: judgeBootstrapToken},
 	{
 		Name: NodePassword, ByDefault: true, RestsOnAbsence: true, evidence: judgeNodePassword,
-		controllers: []string{"k3s*", "rke2*"}, controllerPrunes: true, ownerGroups: []string{nodes.Group},
+		// k3s writes as k3s-supervisor@NODE. Older releases of k3s and RKE2 wrote as deploy@NODE.
+		controllers: []string{"k3s*", "rke2*", "deploy@*"}, ownerGroups: []string{nodes.Group},
 	},
 	{
 		Name: CertManager, RestsOnAbsence: true, evidence: judgeCertManager,
@@ -94,9 +93,6 @@ func (r Rule) Judge(s *inventory.Secret, f *Facts) Finding {
 // make again what someone else put there.
 func (r Rule) doubtOfOrigin(s *inventory.Secret) string {
 	isController := func(w inventory.Write) bool { return matchesAny(w.Manager, r.controllers...) }
-	if r.controllerPrunes && !slices.ContainsFunc(s.Writes, isController) {
-		return ""
-	}
 	wrote := false
 	for _, w := range s.Writes {
 		if !isController(w) && w.OwnsValues() {
@@ -104,7 +100,7 @@ func (r Rule) doubtOfOrigin(s *inventory.Secret) string {
 		}
 		wrote = wrote || isController(w) && w.WroteValues()
 	}
-	if !wrote && !r.controllerPrunes {
+	if !wrote {
 		return "managedFields does not show that " + string(r.Name) + " wrote its values"
 	}
 	return ""
