@@ -72,6 +72,9 @@ type Status struct {
 	Distribution Distribution     `json:"distribution"`
 	// NotChecked is what an empty Problems does not rule out.
 	NotChecked []string `json:"notChecked,omitempty"`
+	// These are among NotChecked or the warnings: there may be API servers that were not asked, Stored may lack
+	// objects, and it is unknown whether an upgrade would keep the config.
+	ServersUnasked, CountIsShort, UpgradeUnchecked bool `json:"-"`
 	// Error is why the status could not be read.
 	Error string `json:"error,omitempty"`
 }

@@ -186,6 +186,7 @@ func (status *Status) describeDistribution(seen statusFacts) {
 		status.Warnings = append(status.Warnings, seen.Distribution.KMSWarnings()...)
 	}
 	if seen.Distribution.Unread != nil && len(seen.Distribution.ControlPlane) > 0 {
+		status.UpgradeUnchecked = true
 		status.notChecked("whether an upgrade would keep the config, which takes the role kubectl-secrets-find-config")
 	}
 }
@@ -321,6 +322,8 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 // noteGaps says what was not checked.
 func (status *Status) noteGaps(goal rotation.Goal, seen statusFacts) {
 	read := seen.Run.ReadBack
+	status.ServersUnasked = !seen.Servers.Complete()
+	status.CountIsShort = read == nil || status.ServersUnasked || read.Unsteady != "" || len(read.Failures) > 0
 	switch {
 	case seen.unread != nil:
 		status.notChecked("whether all %s can be decrypted, which takes permission to list and get them; "+

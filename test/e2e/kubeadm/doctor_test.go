@@ -43,7 +43,9 @@ func (c cluster) testDoctor(t *testing.T) {
 	c.kubectl(t, "", "apply", "-f", jobs+"/namespace.yaml", "-f", jobs+"/doctor.yaml")
 	image := c.kubectl(t, "", "get", "cronjob", "doctor", "-n", jobNamespace, "-o", "jsonpath={..image}").Stdout
 	harness.Must(t, c.Load(t.Context(), testkubeadm.Image{Name: image, Program: harness.Binary}))
-	t.Log(c.kubectl(t, "", "logs", "-n", jobNamespace, c.runJob(t, "doctor", 0)).Exits(0, "0 problems").Stdout)
+	// The Job limits the key's age, and this cluster's key was made by hand.
+	t.Log(c.kubectl(t, "", "logs", "-n", jobNamespace, c.runJob(t, "doctor", 1)).
+		Exits(0, "key1 may be over the limit", "1 problem,").Stdout)
 	c.kubectl(t, "", "delete", "secrets", "--all", "-n", "team-0")
 }
 

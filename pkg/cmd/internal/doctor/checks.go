@@ -178,7 +178,6 @@ func enabled(seen facts) findings {
 	if s.Distribution.Procedure != "" {
 		owner = "; the key belongs to " + s.Distribution.Name
 	}
-	encrypted := slices.IndexFunc(s.Stored, func(group encrypt.Stored) bool { return !isPlaintext(group) })
 	switch {
 	case s.Enabled != nil && !*s.Enabled:
 		return one(Problem, "off: Secrets are stored as plaintext%s", owner).then(step(s, encrypt.CommandEnable))
@@ -189,11 +188,10 @@ func enabled(seen facts) findings {
 			key = fmt.Sprintf("%s (%s)", s.Keys[i].Name, s.Keys[i].Provider)
 		}
 		return one(OK, "on, with %s%s", key, owner)
-	case encrypted >= 0 && !slices.ContainsFunc(s.Stored, isPlaintext):
-		return one(OK, "on: what is stored is under %s%s", s.Stored[encrypted].Key, owner)
 	case owner != "":
 		return one(Unchecked, "the API servers do not show it%s", owner)
 	}
+	// What is stored proves nothing: it stays encrypted when identity moves to the top of the config.
 	return one(Unchecked, "no API server has shown which key it writes with").then(problem.Plugin("status", "--probe"))
 }
 
@@ -211,7 +209,10 @@ func plaintext(seen facts) (all findings) {
 	if s.Enabled != nil && len(s.Alerts) == 0 && s.Run == nil {
 		all = all.then(problem.Plugin("reencrypt"))
 	}
-	return slices.Concat(all, unreached(s), one(OK, "none among %s", words.Count(total, "stored object")))
+	if all = append(all, unreached(s)...); s.CountIsShort && !s.ServersUnasked {
+		all = append(all, one(Unchecked, "not every Secret could be counted")...)
+	}
+	return append(all, one(OK, "none among %s", words.Count(total, "stored object"))...)
 }
 
 func (j *job) keyAge(seen facts) (all findings) {
@@ -226,6 +227,10 @@ func (j *job) keyAge(seen facts) (all findings) {
 		}
 		switch age := seen.now.Sub(key.Created); {
 		case !key.Active || key.Provider == "identity":
+		case key.Created.IsZero() && j.maxKeyAge > 0 && !key.Provider.IsKMS():
+			// A key that was made by hand and never rotated is the one that the limit is meant to find.
+			all = append(all, one(Problem, "%s may be over the limit: nothing shows when it was made", key.Name).
+				then(rotate)...)
 		case key.Created.IsZero() || age < -time.Hour:
 			all = append(all, one(Unchecked, "nothing shows when %s was made", key.Name).then(rotate)...)
 		case age > limit:
@@ -308,10 +313,7 @@ func firstCommand(advice []problem.Advice) problem.Command {
 
 // unreached is the finding that a server's silence adds to a check, if any was silent.
 func unreached(s *encrypt.Status) findings {
-	isAway := func(v encrypt.Server) bool {
-		return v.State == encrypt.ServerDown || v.State == encrypt.ServerUnreachable
-	}
-	if len(s.Servers) == 0 || slices.ContainsFunc(s.Servers, isAway) {
+	if s == nil || s.ServersUnasked {
 		return one(Unchecked, "not every API server could be asked")
 	}
 	return nil
@@ -329,6 +331,9 @@ func readable(seen facts) findings {
 func restart(seen facts) findings {
 	s := seen.status.value
 	all := slices.Concat(each(Problem, s.CannotRestart), unreached(s))
+	if s.UpgradeUnchecked {
+		all = append(all, one(Unchecked, "unknown whether an upgrade would keep the config")...)
+	}
 	for _, warning := range s.Warnings {
 		// status has the other sentences, which say what to do.
 		sentence, _, _ := strings.Cut(warning.Text, ". ")
@@ -461,7 +466,7 @@ func serverCertificates(seen facts) findings {
 		}
 		return soon
 	default:
-		return one(OK, "valid until %s", date)
+		return append(unreached(seen.status.value), one(OK, "valid until %s", date)...)
 	}
 }
 
@@ -490,6 +495,9 @@ func leaks(seen facts) (all findings) {
 	}
 	if i := slices.IndexFunc(plan.Items, func(item prune.Item) bool { return item.Verdict == prune.Unknown }); i >= 0 {
 		all = append(all, one(Unchecked, "some Secrets could not be judged: %s", plan.Items[i].Reason)...)
+	}
+	if slices.ContainsFunc(plan.Items, func(item prune.Item) bool { return item.Leftover }) {
+		return append(all, one(OK, "no rule proves any, but prune-orphans lists likely leftovers")...)
 	}
 	return append(all, one(OK, "none among %s", words.Count(len(plan.Items), "Secret"))...)
 }

@@ -1,10 +1,13 @@
 package doctor
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd/internal/cli"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/prune"
 )
@@ -55,5 +58,63 @@ func TestTroubleInTheStatusGoesToItsCheckAndStopsTheAdviceToRotate(t *testing.T)
 				t.Errorf("%s is not a %s", c.id, c.state)
 			}
 		})
+	}
+}
+
+func TestWhatWasNotSeenIsNotOK(t *testing.T) {
+	for name, c := range map[string]struct {
+		change    func(*encrypt.Status)
+		unchecked []ID
+	}{
+		"nothing": {func(*encrypt.Status) {}, nil},
+		"the write key": {func(s *encrypt.Status) {
+			s.Enabled, s.ActiveKey, s.Keys = nil, "", nil
+			s.Stored = []encrypt.Stored{{Resource: "secrets", Key: "key", Provider: "aescbc", Count: 1}}
+		}, []ID{"encryption", "key-age"}},
+		"a server": {
+			func(s *encrypt.Status) { s.ServersUnasked = true }, []ID{"plaintext", "restart", "api-server-certs"},
+		},
+		"some Secrets":     {func(s *encrypt.Status) { s.CountIsShort = true }, []ID{"plaintext"}},
+		"kubeadm's config": {func(s *encrypt.Status) { s.UpgradeUnchecked = true }, []ID{"restart"}},
+	} {
+		seen := soundFacts()
+		c.change(seen.status.value)
+		var unchecked []ID
+		for _, check := range new(job).report(seen, nil).Checks {
+			if check.State == Unchecked {
+				unchecked = append(unchecked, check.ID)
+			}
+		}
+		if !slices.Equal(unchecked, c.unchecked) {
+			t.Errorf("%s was not seen, and %v are unchecked, want %v", name, unchecked, c.unchecked)
+		}
+	}
+}
+
+func TestAMonitorDoesNotPassOnWhatItCannotSee(t *testing.T) {
+	denied := errors.New("forbidden")
+	ageless := func(provider encrypt.Provider) func(*facts) {
+		return func(seen *facts) { seen.status.value.Keys = []encrypt.Key{{Provider: provider, Active: true}} }
+	}
+	for name, c := range map[string]struct {
+		change    func(*facts)
+		maxKeyAge time.Duration
+		want      cli.ExitCode
+	}{
+		"no age, and no limit": {ageless("aescbc"), 0, cli.Done},
+		"no age, and a limit":  {ageless("aescbc"), time.Hour, cli.Findings},
+		"a KMS key":            {ageless("kms-v2"), time.Hour, cli.Done},
+		"only the status":      {func(seen *facts) { seen.certificates.err, seen.leaks.err = denied, denied }, 0, cli.Done},
+		"no role": {func(seen *facts) {
+			seen.status.set(nil, denied)
+			seen.certificates.err, seen.leaks.err = denied, denied
+		}, 0, cli.CouldNotRun},
+	} {
+		seen := soundFacts()
+		c.change(&seen)
+		err := (&job{maxKeyAge: c.maxKeyAge}).report(seen, nil).verdict(false)
+		if got := cli.ExitCodeOf(t.Context(), err); got != c.want {
+			t.Errorf("%s: exit code %d, want %d", name, got, c.want)
+		}
 	}
 }

@@ -38,6 +38,9 @@ type Report struct {
 	FirstExpiry map[Place]time.Time `json:"firstExpiry"`
 	// Error is why the cluster could not be asked.
 	Error string `json:"error,omitempty"`
+
+	// blind is set if the cluster answered, but showed neither its encryption nor its Secrets.
+	blind bool
 }
 
 // Place is where certificates were read: api-servers, secrets, cluster-api or nodes.
@@ -59,6 +62,7 @@ func (j *job) report(seen facts, err error) *Report {
 		r.Error = err.Error()
 		return r
 	}
+	r.blind = seen.status.err != nil && seen.certificates.err != nil && seen.leaks.err != nil
 	if s := seen.status.value; seen.status.err == nil {
 		r.ClusterUID, r.Keys, r.Servers = s.ClusterUID, s.Keys, s.Servers
 		if seen.notCounted == nil {
@@ -120,6 +124,9 @@ func (r *Report) verdict(strict bool) error {
 	switch {
 	case r.count(Problem) > 0:
 		return cli.ErrFindings
+	case r.blind:
+		return problem.Failf("neither the encryption nor the Secrets could be checked").
+			Then("for the role that doctor needs, see", problem.Help("rbac"))
 	case strict && incomplete != nil:
 		return problem.Refusef("--strict was given, and not all was checked in %s", words.List(incomplete))
 	}
