@@ -49,7 +49,8 @@ func TestAFileIsWholeOrAbsent(t *testing.T) {
 	}
 	sealed, _ := os.ReadFile(path)
 	info, _ := os.Stat(path)
-	if plain, err := identities.Decrypt(sealed); string(plain) != "whole" || !IsEncrypted(sealed) || info.Mode() != 0o600 {
+	if plain, err := identities.Decrypt(sealed); string(plain) != "whole" || !IsEncrypted(sealed) ||
+		info.Mode() != 0o600 {
 		t.Errorf("got %q, %v, mode %v", plain, err, info.Mode())
 	}
 	_, others := keyPair(t)

@@ -117,14 +117,17 @@ func decodeStrictly(data []byte) (*apiserver.EncryptionConfiguration, error) {
 	if err := errors.Join(apiserver.AddToScheme(scheme), apiserverv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	object, _, err := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder().Decode(data, nil, nil)
+	object, _, err := serializer.NewCodecFactory(scheme, serializer.EnableStrict).
+		UniversalDecoder().
+		Decode(data, nil, nil)
 	decoded, ok := object.(*apiserver.EncryptionConfiguration)
 	switch {
 	case err == nil && ok:
 		return decoded, checkCount(decoded)
 	case err == nil, runtime.IsMissingKind(err), runtime.IsMissingVersion(err), runtime.IsNotRegisteredError(err):
 		// These errors quote the whole file.
-		return nil, fmt.Errorf("its first document, the only one that kube-apiserver reads, is not an %s of %s", Kind, apiserverv1.SchemeGroupVersion)
+		return nil, fmt.Errorf("its first document, the only one that kube-apiserver reads, is not an %s of %s", Kind,
+			apiserverv1.SchemeGroupVersion)
 	}
 	return nil, malformed(data, err)
 }
@@ -137,7 +140,8 @@ func checkMasking(config *apiserver.EncryptionConfiguration) error {
 			resource := schema.ParseGroupResource(name)
 			for _, wildcard := range []schema.GroupResource{{Group: resource.Group, Resource: "*"}, {Group: "*", Resource: "*"}} {
 				if slices.Contains(earlier, wildcard) {
-					return fmt.Errorf("kube-apiserver would reject it: %q is masked by the earlier %q", resource, wildcard)
+					return fmt.Errorf("kube-apiserver would reject it: %q is masked by the earlier %q", resource,
+						wildcard)
 				}
 			}
 			earlier = append(earlier, resource)

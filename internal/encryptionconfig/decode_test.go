@@ -12,12 +12,16 @@ const (
 )
 
 func TestAConfigPastALimitIsRefused(t *testing.T) {
-	longString := head + "a: &a " + strings.Repeat("x", 500_000) + "\nresources: [" + strings.Repeat("*a,", 20_000) + "]\n"
+	longString := head + "a: &a " + strings.Repeat("x", 500_000) + "\nresources: [" + strings.Repeat(
+		"*a,",
+		20_000,
+	) + "]\n"
 	nested := head + "a0: &a0 [x]\n"
 	for i := range 30 {
 		nested += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
 	}
-	manyKeys := head + "resources: [{resources: [secrets], providers: [{aescbc: {keys: [" + strings.Repeat(key+",", 5000) + "]}}]}]"
+	manyKeys := head + "resources: [{resources: [secrets], providers: [{aescbc: {keys: [" + strings.Repeat(key+",",
+		5000) + "]}}]}]"
 	for name, text := range map[string]string{
 		"a long string, often": longString, "and a broken second document": longString + "---\na: [",
 		"nested aliases": nested, "an alias in itself": head + "resources: &a [*a]",
@@ -30,8 +34,10 @@ func TestAConfigPastALimitIsRefused(t *testing.T) {
 }
 
 func TestEntriesMayShareProvidersByAnAlias(t *testing.T) {
-	config, err := Decode([]byte(head + "resources:\n- {resources: [secrets], providers: &p [{aescbc: {keys: [" + key + "]}}]}\n" +
-		"- {resources: [configmaps], providers: *p}\n"))
+	config, err := Decode(
+		[]byte(head + "resources:\n- {resources: [secrets], providers: &p [{aescbc: {keys: [" + key + "]}}]}\n" +
+			"- {resources: [configmaps], providers: *p}\n"),
+	)
 	if err != nil || config.Resources[1].Providers[0].AESCBC.Keys[0].Name != "a" {
 		t.Errorf("got %v, %v", config, err)
 	}

@@ -25,18 +25,21 @@ func TestReplaceKeepsModeAndOwner(t *testing.T) {
 	if owner == 0 {
 		owner = 1234
 	}
-	if err := errors.Join(os.Chown(path, owner, -1), os.Chmod(path, 0o440), Replace(path, []byte("second"), approveAll)); err != nil {
+	if err := errors.Join(os.Chown(path, owner, -1), os.Chmod(path, 0o440),
+		Replace(path, []byte("second"), approveAll)); err != nil {
 		t.Fatal(err)
 	}
 	info, _ := os.Stat(path)
-	if data, _ := Read(path); string(data) != "second" || info.Mode() != 0o440 || int(info.Sys().(*syscall.Stat_t).Uid) != owner {
+	if data, _ := Read(path); string(data) != "second" || info.Mode() != 0o440 ||
+		int(info.Sys().(*syscall.Stat_t).Uid) != owner {
 		t.Errorf("the file holds %q, with %+v", data, info)
 	}
 }
 
 func TestAWriterStalledAfterItsApprovalLoses(t *testing.T) {
 	path := create(t)
-	err := Replace(path, []byte("stalled"), func([]byte) error { return Replace(path, []byte("overtaking"), approveAll) })
+	err := Replace(path, []byte("stalled"),
+		func([]byte) error { return Replace(path, []byte("overtaking"), approveAll) })
 	if data, _ := Read(path); err == nil || string(data) != "overtaking" {
 		t.Errorf("the file holds %q, and the stalled writer got %v", data, err)
 	}

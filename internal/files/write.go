@@ -77,7 +77,9 @@ func writing(data []byte) func(io.Writer) error {
 	}
 }
 
-func install(path string, write func(io.Writer) error, setAccess func(*os.File) error, publish func(from, to string) error) error {
+func install(
+	path string, write func(io.Writer) error, setAccess func(*os.File) error, publish func(from, to string) error,
+) error {
 	dir := filepath.Dir(path)
 	temp, err := os.CreateTemp(dir, temporaryPrefix(path)+"*")
 	if err != nil {

@@ -30,7 +30,8 @@ var (
 	mayHoldASecret = regexp.MustCompile(`^--(token|password|proxy-url|[a-z]+-command)$`)
 
 	// An age identity, a private key as PEM or the base64 of PEM, and a k3s or RKE2 token.
-	markedKey = regexp.MustCompile(`(?i:AGE-(SECRET-KEY|PLUGIN)-[\w-]{30})|PRIVATE KEY-----|LS0tLS1CRUdJTi|K10[0-9a-f]{64}::`)
+	markedKey = regexp.MustCompile(
+		`(?i:AGE-(SECRET-KEY|PLUGIN)-[\w-]{30})|PRIVATE KEY-----|LS0tLS1CRUdJTi|K10[0-9a-f]{64}::`)
 	paddedKey = regexp.MustCompile(`(?:^|[^A-Za-z0-9+])([A-Za-z0-9+/]{43}=|[A-Za-z0-9+/]{22}==)(?:$|[^\w=])`)
 	// A key of 24 bytes has no padding, and nor has a raw key of 32 letters and digits.
 	unpaddedKey = regexp.MustCompile(`^([A-Za-z0-9+/]{32}|[A-Za-z0-9+/]{43})$`)

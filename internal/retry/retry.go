@@ -63,7 +63,8 @@ func (b brief) RoundTrip(request *http.Request) (*http.Response, error) {
 	for attempt := 0; ; attempt++ {
 		response, err := b.next.RoundTrip(request)
 		replayable := request.Body == nil || request.Body == http.NoBody || request.GetBody != nil
-		if attempt == attempts-1 || !replayable || request.Context().Value(onceKey{}) != nil || !passing(response, err) {
+		if attempt == attempts-1 || !replayable || request.Context().Value(onceKey{}) != nil ||
+			!passing(response, err) {
 			return response, err
 		}
 		pause := Backoff(attempt)
@@ -86,7 +87,8 @@ func (b brief) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func passing(response *http.Response, err error) bool {
 	if err == nil {
-		return response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= http.StatusInternalServerError
+		return response.StatusCode == http.StatusTooManyRequests ||
+			response.StatusCode >= http.StatusInternalServerError
 	}
 	return errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.EPIPE) || utilnet.IsProbableEOF(err) ||
 		utilnet.IsConnectionReset(err) || utilnet.IsHTTP2ConnectionLost(err) || errors.As(err, new(http2.StreamError))

@@ -40,7 +40,9 @@ type BackupPruning struct {
 
 // PruneBackups deletes old backups of the config, but never the last copy of a key that the
 // stored objects, or those in one of the snapshots, need. It returns a result also when it fails.
-func PruneBackups(ctx context.Context, api *rest.Config, options Options, own PruneBackupsOptions) (*BackupPruning, error) {
+func PruneBackups(
+	ctx context.Context, api *rest.Config, options Options, own PruneBackupsOptions,
+) (*BackupPruning, error) {
 	result := &BackupPruning{DryRun: options.DryRun, Backups: []backups.Verdict{}}
 	err := errors.New("--older-than is required and must be positive, such as 90d")
 	if own.OlderThan > 0 {
@@ -130,7 +132,9 @@ func BackUp(ctx context.Context, api *rest.Config, options Options, own BackUpOp
 	return result, err
 }
 
-func (w *world) beginBackUp(ctx context.Context, own BackUpOptions, result *BackedUp) (facts rotation.Facts, err error) {
+func (w *world) beginBackUp(
+	ctx context.Context, own BackUpOptions, result *BackedUp,
+) (facts rotation.Facts, err error) {
 	if _, err := os.Lstat(own.To); err == nil {
 		return facts, problem.Failf("--to names a file that exists, and may have keys that this config lacks").
 			Hintf("give a new name, such as one with today's date")
@@ -138,7 +142,8 @@ func (w *world) beginBackUp(ctx context.Context, own BackUpOptions, result *Back
 	if err := w.cluster.Clients.Require(ctx, cluster.Permissions(w.store.Traits(), w.goal.DryRun)...); err != nil {
 		return facts, err
 	}
-	if err := w.askAboutPods(ctx, "keep the config in the cluster, encrypted, and remember its recipients", !w.goal.DryRun); err != nil {
+	if err := w.askAboutPods(ctx, "keep the config in the cluster, encrypted, and remember its recipients",
+		!w.goal.DryRun); err != nil {
 		return facts, err
 	}
 	if _, err := w.cluster.Peek(ctx); err != nil {
@@ -162,8 +167,11 @@ func (w *world) beginBackUp(ctx context.Context, own BackUpOptions, result *Back
 	if identities := w.store.Identities(); identities != nil {
 		sealed, err := recipients.Encrypt(nil)
 		if _, unopened := identities.Decrypt(sealed); err != nil || unopened != nil {
-			return facts, cmp.Or(err, error(problem.Refusef("no --identity opens what is encrypted to these recipients; "+
-				"nothing was changed")))
+			return facts, cmp.Or(
+				err,
+				error(problem.Refusef("no --identity opens what is encrypted to these recipients; "+
+					"nothing was changed")),
+			)
 		}
 		result.Tested = true
 	}

@@ -274,7 +274,8 @@ func (w *world) preview(ctx context.Context, facts *rotation.Facts, plan rotatio
 		return plan, err
 	}
 	if failed := len(counted.Failures); failed > 0 {
-		return plan, problem.Refusef("%d would fail, so no key would be retired", failed).Hintf("mend the causes listed first")
+		return plan, problem.Refusef("%d would fail, so no key would be retired", failed).
+			Hintf("mend the causes listed first")
 	}
 	return rotation.Foresee(w.goal, *facts, plan, counted.Unlisted)
 }
@@ -285,7 +286,8 @@ func (w *world) explainProof(facts rotation.Facts) {
 	case proof == nil:
 		return
 	case w.goal.Narrowed:
-		w.reporter.Notef("Only some objects were rewritten, so this run proves nothing about the rest and retires no key.")
+		w.reporter.Notef(
+			"Only some objects were rewritten, so this run proves nothing about the rest and retires no key.")
 	case proof.Doubt != "":
 		w.reporter.Warnf("not verified: %s. Do not destroy an old key on the strength of this run.", proof.Doubt)
 	}

@@ -33,7 +33,9 @@ func ReadHistory(ctx context.Context, api *rest.Config, observer Observer) (*His
 }
 
 // record is the run as the history keeps it. It is worth keeping if the run ended a rotation, or failed in one.
-func (r *Report) record(goal rotation.Goal, facts rotation.Facts, locked bool) (record history.Record, worthKeeping bool) {
+func (r *Report) record(
+	goal rotation.Goal, facts rotation.Facts, locked bool,
+) (record history.Record, worthKeeping bool) {
 	rewrote, changed := len(r.Resources) > 0, false
 	for _, outcome := range facts.Run.Log {
 		changed = changed || outcome.Changed != nil
@@ -69,6 +71,10 @@ func (r *Report) record(goal rotation.Goal, facts rotation.Facts, locked bool) (
 
 func pastKey(key Key) history.Key {
 	return history.Key{
-		Name: key.Name, Provider: string(key.Provider), Fingerprint: key.Fingerprint, Active: key.Active, Since: key.Created,
+		Name:        key.Name,
+		Provider:    string(key.Provider),
+		Fingerprint: key.Fingerprint,
+		Active:      key.Active,
+		Since:       key.Created,
 	}
 }

@@ -100,12 +100,24 @@ func (o Options) withDefaults() Options {
 func (o Options) goal(command Command) (rotation.Goal, error) {
 	secret, err := config.DecodeKey(o.NewKey.Data)
 	return rotation.Goal{
-		Command: command, DryRun: o.DryRun, Provider: o.Provider, Promote: o.Key,
-		NewKeyName: o.NewKey.Name, NewKeySecret: secret, MinKeyAge: o.MinKeyAge, ResourcesGiven: len(o.Pass.Resources) > 0,
-		KeepOldKeys: o.Pass.KeepOldKeys, Narrowed: o.Pass.Namespace+o.Pass.Selector != "", RewriteAll: o.Pass.RewriteAll,
-		SkipReadBack: o.Pass.SkipReadBack, HasEtcd: len(o.Etcd.Endpoints) > 0,
-		AllowUnserved: o.Pass.AllowUnserved, AllowManaged: o.Config.AllowManaged,
-		AssumeLoaded: o.Servers.AssumeLoaded, Wait: o.Servers.Wait, WaitTimeout: o.Servers.WaitTimeout,
+		Command:        command,
+		DryRun:         o.DryRun,
+		Provider:       o.Provider,
+		Promote:        o.Key,
+		NewKeyName:     o.NewKey.Name,
+		NewKeySecret:   secret,
+		MinKeyAge:      o.MinKeyAge,
+		ResourcesGiven: len(o.Pass.Resources) > 0,
+		KeepOldKeys:    o.Pass.KeepOldKeys,
+		Narrowed:       o.Pass.Namespace+o.Pass.Selector != "",
+		RewriteAll:     o.Pass.RewriteAll,
+		SkipReadBack:   o.Pass.SkipReadBack,
+		HasEtcd:        len(o.Etcd.Endpoints) > 0,
+		AllowUnserved:  o.Pass.AllowUnserved,
+		AllowManaged:   o.Config.AllowManaged,
+		AssumeLoaded:   o.Servers.AssumeLoaded,
+		Wait:           o.Servers.Wait,
+		WaitTimeout:    o.Servers.WaitTimeout,
 	}, cmp.Or(o.validate(), err)
 }
 
@@ -123,7 +135,8 @@ func (o Options) validate() error {
 			return fmt.Errorf("--apiserver %q is not of the form https://host:port", address)
 		}
 	}
-	hasVault := slices.ContainsFunc(o.Config.Locations, func(l string) bool { return strings.HasPrefix(l, "command://") })
+	hasVault := slices.ContainsFunc(o.Config.Locations,
+		func(l string) bool { return strings.HasPrefix(l, "command://") })
 	switch {
 	case o.Provider != "" && !o.Provider.IsLocal():
 		return fmt.Errorf("--provider %q is not aescbc, aesgcm or secretbox", o.Provider)

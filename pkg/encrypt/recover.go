@@ -73,8 +73,16 @@ type RecoveredKey struct {
 // is given. It returns a Recovery also when it fails.
 func Recover(ctx context.Context, api *rest.Config, options Options, own RecoverOptions) (*Recovery, error) {
 	result := &Recovery{
-		Time: now(), DryRun: options.DryRun, Stored: []decrypt.Examined{}, Keys: []RecoveredKey{}, Changed: []string{},
-		Backups: []string{}, Shadowed: []string{}, Unreadable: []string{}, Verification: []string{}, NotChecked: []string{},
+		Time:         now(),
+		DryRun:       options.DryRun,
+		Stored:       []decrypt.Examined{},
+		Keys:         []RecoveredKey{},
+		Changed:      []string{},
+		Backups:      []string{},
+		Shadowed:     []string{},
+		Unreadable:   []string{},
+		Verification: []string{},
+		NotChecked:   []string{},
 	}
 	if api != nil {
 		result.Cluster = api.Host
@@ -124,12 +132,9 @@ func (w *world) gatherKeys(ctx context.Context, from []string, intent string) (f
 	w.readBackups(ctx, &facts)
 	if w.cluster != nil {
 		// Each of these may be under the missing key.
-		together(
-			func() { facts.ClusterUID = w.cluster.UID(ctx) },
-			func() { facts.History, _ = w.cluster.History(ctx) },
+		together(func() { facts.ClusterUID = w.cluster.UID(ctx) }, func() { facts.History, _ = w.cluster.History(ctx) },
 			func() { facts.Distribution = w.cluster.Distribution(ctx) },
-			func() { record, _ := w.cluster.Peek(ctx); facts.Journal = record.Journal },
-		)
+			func() { record, _ := w.cluster.Peek(ctx); facts.Journal = record.Journal })
 	}
 	if w.goal.Command != CommandRecover {
 		return facts, ctx.Err()
@@ -174,11 +179,19 @@ func (r *Recovery) enter(facts rotation.Facts, recovered rotation.Recovered, err
 		r.Changed = []string{}
 	}
 	refusal, _ := errors.AsType[rotation.Refuse](err)
-	r.Unreadable, r.Verified, r.First, r.Next = append(r.Unreadable, refusal.Objects...), recovered.Verified, recovered.First, recovered.Next
-	r.Verification, r.NotChecked = append(r.Verification, recovered.Verification...), append(r.NotChecked, recovered.NotChecked...)
+	r.Unreadable, r.Verified, r.First, r.Next = append(
+		r.Unreadable,
+		refusal.Objects...), recovered.Verified, recovered.First, recovered.Next
+	r.Verification, r.NotChecked = append(
+		r.Verification,
+		recovered.Verification...), append(
+		r.NotChecked,
+		recovered.NotChecked...)
 }
 
-func (w *world) recordRecovery(ctx context.Context, report *Report, facts rotation.Facts, done rotation.Done, err error) {
+func (w *world) recordRecovery(
+	ctx context.Context, report *Report, facts rotation.Facts, done rotation.Done, err error,
+) {
 	report.enter(w.goal, facts, done, err)
 	report.User, report.ClusterUID = w.cluster.User(ctx), facts.ClusterUID
 	report.Verified, report.Verification = done.Recovered.Verified, append([]string{}, done.Recovered.Verification...)

@@ -146,9 +146,21 @@ type Report struct {
 
 func newReport(command Command, host string, options Options) *Report {
 	return &Report{
-		Command: command, DryRun: options.DryRun, Cluster: host, StartedAt: now(), Stage: StageUnknown, Version: options.Version,
-		Keys: []Key{}, RetiredKeys: []string{}, Retired: []Key{}, Edits: []Edit{}, Backups: []string{}, Servers: []Server{},
-		Resources: []string{}, Failed: []Failure{}, Verification: []string{},
+		Command:      command,
+		DryRun:       options.DryRun,
+		Cluster:      host,
+		StartedAt:    now(),
+		Stage:        StageUnknown,
+		Version:      options.Version,
+		Keys:         []Key{},
+		RetiredKeys:  []string{},
+		Retired:      []Key{},
+		Edits:        []Edit{},
+		Backups:      []string{},
+		Servers:      []Server{},
+		Resources:    []string{},
+		Failed:       []Failure{},
+		Verification: []string{},
 	}
 }
 
@@ -185,7 +197,8 @@ func (r *Report) enter(goal rotation.Goal, facts rotation.Facts, done rotation.D
 		r.Next = CommandRotateKeys
 	}
 	onlyMended := facts.Traits.EditsManifests && len(r.Edits)+r.Rewritten == 0
-	r.PlaintextInHistory = goal.Command == CommandEnable && facts.Run.Rewrite != nil && !onlyMended || facts.EncryptedPlaintext()
+	r.PlaintextInHistory = goal.Command == CommandEnable && facts.Run.Rewrite != nil && !onlyMended ||
+		facts.EncryptedPlaintext()
 	if at.Layout == nil && r.Verified {
 		key := facts.Run.Proof.Key
 		r.Keys = []Key{{Name: key.Name, Provider: key.Provider, Active: true}}
@@ -212,7 +225,8 @@ func (r *Report) enterChanges(changes []rotation.Change) {
 			r.NewKey = key.Name
 		}
 		for _, key := range c.Retired() {
-			r.Retired = append(r.Retired, Key{Name: key.Name, Provider: key.Provider, Fingerprint: c.From.Fingerprint(key)})
+			r.Retired = append(r.Retired,
+				Key{Name: key.Name, Provider: key.Provider, Fingerprint: c.From.Fingerprint(key)})
 			if !slices.Contains(r.RetiredKeys, key.Name) {
 				r.RetiredKeys = append(r.RetiredKeys, key.Name)
 			}
@@ -235,7 +249,9 @@ func (r *Report) enterPosition(at rotation.Position, journal lock.Journal) {
 func (r *Report) enterRewrite(pass rotation.Rewritten) {
 	current := pass.Changed + pass.Unchanged
 	r.Rewritten = min(r.Rewritten+pass.Changed, current)
-	r.Total, r.Unchanged, r.Deleted, r.Failed = pass.Listed, current-r.Rewritten, pass.Deleted, append([]Failure{}, pass.Failures...)
+	r.Total, r.Unchanged, r.Deleted, r.Failed = pass.Listed, current-r.Rewritten, pass.Deleted, append(
+		[]Failure{},
+		pass.Failures...)
 	r.PassSeconds, r.PassCompleted = r.PassSeconds+pass.Took.Round(time.Millisecond).Seconds(), pass.Completed
 	r.Resources = []string{}
 	for _, resource := range pass.Resources {

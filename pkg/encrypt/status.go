@@ -201,7 +201,8 @@ func (w *world) readForStatus(ctx context.Context, options StatusOptions, seen *
 	if options.ReadBack || options.Count || options.CountIfAllowed {
 		// A monitor must not hang on a server that cannot fill its cache.
 		w.objects.Patience = min(w.objects.Patience, cluster.CallTimeout)
-		seen.Run.ReadBack, seen.unread, err = w.objects.ReadAllowed(ctx, seen.Servers, seen.LayoutToRead(at), options.Count)
+		seen.Run.ReadBack, seen.unread, err = w.objects.ReadAllowed(ctx, seen.Servers, seen.LayoutToRead(at),
+			options.Count)
 		if seen.Run.ReadBack != nil {
 			seen.Run.ReadBack.Moment = seen.Moment
 		}

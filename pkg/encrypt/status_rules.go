@@ -26,7 +26,8 @@ func statusOf(goal rotation.Goal, seen statusFacts, options StatusOptions) *Stat
 	status.Servers = append([]Server{}, rotation.StandingOf(goal, seen.Facts).Verdicts...)
 	ahead, _ := seen.nodes.Ahead()
 	for _, node := range seen.nodes {
-		status.Nodes = append(status.Nodes, Node{Name: node.Name, Stage: cmp.Or(node.Stage, StageUnknown), ConfigHash: string(node.Hash)})
+		status.Nodes = append(status.Nodes,
+			Node{Name: node.Name, Stage: cmp.Or(node.Stage, StageUnknown), ConfigHash: string(node.Hash)})
 	}
 	status.RestartOrder = seen.nodes.RestartOrder(ahead)
 
@@ -46,7 +47,13 @@ func statusOf(goal rotation.Goal, seen statusFacts, options StatusOptions) *Stat
 		status.ServersAgree = new(true)
 	}
 	if p := seen.record.Progress; seen.record.Holder != "" {
-		status.Run = &Run{Command: Command(p.Command), Holder: seen.record.Holder, Activity: p.Activity, Done: p.Done, Total: p.Total}
+		status.Run = &Run{
+			Command:  Command(p.Command),
+			Holder:   seen.record.Holder,
+			Activity: p.Activity,
+			Done:     p.Done,
+			Total:    p.Total,
+		}
 		if p.Rewriting {
 			status.Stage = StageActive
 		}
@@ -63,7 +70,8 @@ func statusOf(goal rotation.Goal, seen statusFacts, options StatusOptions) *Stat
 	status.noteGaps(goal, seen)
 	status.checkKeyAge(seen.Now, options.MaxKeyAge)
 	status.checkKeyCopy(seen, at)
-	status.Alerts = slices.Concat(status.Alerts, status.Unhealthy, status.StaleKeyCopy, status.CannotRestart, status.Unreadable)
+	status.Alerts = slices.Concat(status.Alerts, status.Unhealthy, status.StaleKeyCopy, status.CannotRestart,
+		status.Unreadable)
 	status.Problems = append([]string{}, slices.Concat(status.Alerts, status.Problems, status.notAtRest())...)
 	return status
 }
@@ -77,7 +85,8 @@ func (status *Status) describeConfig(at rotation.Position, journal lock.Journal,
 	if copiesDiffer != nil {
 		status.Alerts = append(status.Alerts, copiesDiffer.Error())
 	} else if at.Unfinished != nil {
-		status.Alerts = append(status.Alerts, fmt.Sprintf("the copies of the config differ, as after an interrupted %s", status.Next))
+		status.Alerts = append(status.Alerts,
+			fmt.Sprintf("the copies of the config differ, as after an interrupted %s", status.Next))
 	}
 }
 
@@ -86,7 +95,8 @@ func (status *Status) inferFrom(seen statusFacts, ahead supervisor.Node) {
 	var hashes []config.Hash
 	for i, server := range seen.Servers.Servers {
 		verdict := &status.Servers[i]
-		if verdict.WriteKey != "" && !slices.ContainsFunc(status.Keys, func(k Key) bool { return k.Name == verdict.WriteKey }) {
+		if verdict.WriteKey != "" &&
+			!slices.ContainsFunc(status.Keys, func(k Key) bool { return k.Name == verdict.WriteKey }) {
 			status.Keys = append(status.Keys, activeKey(server, verdict.WriteKey))
 		}
 		if server.ReportsHash() {
@@ -114,7 +124,8 @@ func (status *Status) inferFrom(seen statusFacts, ahead supervisor.Node) {
 		}
 	}
 	status.Next = rotation.Position{Version: rotation.Version{Stage: status.Stage}}.Next(seen.Journal)
-	if last := Command(seen.Journal.Command); status.Stage == StagePrepare && (last == CommandEnable || last == CommandDisable) {
+	if last := Command(seen.Journal.Command); status.Stage == StagePrepare &&
+		(last == CommandEnable || last == CommandDisable) {
 		status.Next = last
 	}
 }
@@ -147,7 +158,8 @@ func (status *Status) recall(seen statusFacts) {
 			key.Fingerprint = history.LastWriter(seen.History, key.Name)
 		}
 		// Old bytes do not grow young under a new name.
-		if since := history.Since(seen.History, key.Fingerprint); key.Created.IsZero() || !since.IsZero() && since.Before(key.Created) {
+		if since := history.Since(seen.History, key.Fingerprint); key.Created.IsZero() ||
+			!since.IsZero() && since.Before(key.Created) {
 			status.Keys[i].Created = since
 		}
 	}
@@ -156,7 +168,12 @@ func (status *Status) recall(seen statusFacts) {
 func (status *Status) adopt(record history.Record) {
 	status.Keys = []Key{}
 	for _, past := range record.Keys {
-		key := Key{Name: past.Name, Provider: Provider(past.Provider), Fingerprint: past.Fingerprint, Active: past.Active}
+		key := Key{
+			Name:        past.Name,
+			Provider:    Provider(past.Provider),
+			Fingerprint: past.Fingerprint,
+			Active:      past.Active,
+		}
 		created, _ := config.Key{Provider: key.Provider, Name: past.Name}.Created()
 		key.Created = created.UTC()
 		status.Keys = append(status.Keys, key)
@@ -201,12 +218,16 @@ const reloadRetriedWithin = 90 * time.Second
 // checkServers finds those that are in trouble now, or would be at their next start.
 func (status *Status) checkServers(seen statusFacts) {
 	for _, missing := range seen.missing {
-		status.CannotRestart = append(status.CannotRestart, missing+" does not exist, so that node's API server will not start again")
+		status.CannotRestart = append(status.CannotRestart,
+			missing+" does not exist, so that node's API server will not start again")
 	}
 	for _, server := range seen.Servers.Reached() {
 		if server.ReloadFailed.After(server.Reloaded) && seen.Now.Sub(server.ReloadFailed) < reloadRetriedWithin {
-			status.CannotRestart = append(status.CannotRestart, fmt.Sprintf("API server %s fails to reload its config: "+
-				"the file is missing or invalid, so the server will not start again", server.Name))
+			status.CannotRestart = append(
+				status.CannotRestart,
+				fmt.Sprintf("API server %s fails to reload its config: "+
+					"the file is missing or invalid, so the server will not start again", server.Name),
+			)
 		}
 		if !server.Ready {
 			status.Unhealthy = append(status.Unhealthy, fmt.Sprintf("API server %s is not ready; "+
@@ -215,12 +236,16 @@ func (status *Status) checkServers(seen statusFacts) {
 				" stays that way, restart no other API server; see its log, and", problem.Help("recovery")))
 		}
 		if server.StaleCaches != nil {
-			status.Unhealthy = append(status.Unhealthy, fmt.Sprintf("API server %s found that its cache of %s differs from etcd, "+
-				"as after a restore; its lists may hide objects until it is restarted", server.Name, server.StaleCaches[0]))
+			status.Unhealthy = append(
+				status.Unhealthy,
+				fmt.Sprintf("API server %s found that its cache of %s differs from etcd, "+
+					"as after a restore; its lists may hide objects until it is restarted", server.Name, server.StaleCaches[0]),
+			)
 		}
 	}
 	if status.CannotRestart != nil {
-		mend := problem.Sayf("restart no API server until its file is put right, from another node or the newest backup")
+		mend := problem.Sayf(
+			"restart no API server until its file is put right, from another node or the newest backup")
 		if status.Distribution.Auto {
 			mend = problem.Advise("restart no API server; to put a missing file back", problem.Plugin("enable"))
 		}
@@ -234,12 +259,15 @@ func (status *Status) describeStored(seen statusFacts, layout config.Layout, cou
 	if reading == nil {
 		return
 	}
-	shown := rotation.Reading{Groups: slices.DeleteFunc(slices.Clone(reading.Groups), func(g rotation.Group) bool { return g.Sampled })}
+	shown := rotation.Reading{
+		Groups: slices.DeleteFunc(slices.Clone(reading.Groups), func(g rotation.Group) bool { return g.Sampled }),
+	}
 	for resource, objects := range reading.Objects {
 		// A server counts nothing for a resource that its config leaves out.
 		counted := slices.ContainsFunc(shown.Groups, func(g rotation.Group) bool { return g.Resource == resource })
 		if objects > 0 && seen.Servers.Complete() && reading.Unsteady == "" && !counted {
-			shown.Groups = append(shown.Groups, rotation.Group{Resource: resource, Key: config.Plaintext, Count: objects})
+			shown.Groups = append(shown.Groups,
+				rotation.Group{Resource: resource, Key: config.Plaintext, Count: objects})
 		}
 	}
 	encrypted := map[schema.GroupResource]bool{}
@@ -254,7 +282,11 @@ func (status *Status) describeStored(seen statusFacts, layout config.Layout, cou
 	for _, g := range shown.Groups {
 		if count || seen.Run.EtcdCount != nil {
 			status.Stored = append(status.Stored, Stored{
-				Resource: g.Resource.String(), Key: g.Key.Name, Provider: g.Key.Provider, KeyID: g.KeyID, Count: g.Count,
+				Resource: g.Resource.String(),
+				Key:      g.Key.Name,
+				Provider: g.Key.Provider,
+				KeyID:    g.KeyID,
+				Count:    g.Count,
 			})
 		}
 		// Without a config, the write keys are known at most by name.
@@ -265,9 +297,12 @@ func (status *Status) describeStored(seen statusFacts, layout config.Layout, cou
 		}
 	}
 	for _, g := range stale {
-		status.Problems = append(status.Problems, fmt.Sprintf("etcd holds %s, which is not the write key", rotation.Group{
-			Resource: g.Resource, Key: g.Key, Count: g.Count,
-		}))
+		status.Problems = append(
+			status.Problems,
+			fmt.Sprintf("etcd holds %s, which is not the write key", rotation.Group{
+				Resource: g.Resource, Key: g.Key, Count: g.Count,
+			}),
+		)
 	}
 	switch {
 	case stale == nil, !isOn, status.Next != "":
@@ -275,7 +310,8 @@ func (status *Status) describeStored(seen statusFacts, layout config.Layout, cou
 		status.Next = CommandReencrypt
 	default:
 		// This takes no config, and so works wherever that is kept.
-		status.Advice = slices.Insert(status.Advice, 0, problem.Advise("to move them to the write key", problem.Plugin("reencrypt")))
+		status.Advice = slices.Insert(status.Advice, 0,
+			problem.Advise("to move them to the write key", problem.Plugin("reencrypt")))
 	}
 }
 
@@ -295,7 +331,8 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 		}
 	}
 	for _, examined := range seen.Run.Examinations {
-		if closed := examined.Count(decrypt.Shadowed, decrypt.Found, decrypt.Lost); closed > 0 && status.Unreadable == nil {
+		if closed := examined.Count(decrypt.Shadowed, decrypt.Found, decrypt.Lost); closed > 0 &&
+			status.Unreadable == nil {
 			lose("the config has keys of the right names, but they do not open %d of the objects in etcd", closed)
 		}
 	}
@@ -306,16 +343,23 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 		case !failed, allRead, at.File != nil && at.File.RepeatsProvider():
 		case server.Reloaded.After(journal.Edited) && journal.To == cmp.Or(server.Hash, at.Hash) && journal.To != "":
 			// The counter outlives a reload, and our edit may have been the cure.
-			status.notChecked("whether API server %s, which has failed to decrypt since it started, still does; --count shows", server.Name)
+			status.notChecked(
+				"whether API server %s, which has failed to decrypt since it started, still does; --count shows",
+				server.Name)
 		default:
-			lose("API server %s has failed to decrypt stored objects since it started; --count shows whether it still does", server.Name)
+			lose(
+				"API server %s has failed to decrypt stored objects since it started; --count shows whether it still does",
+				server.Name,
+			)
 		}
 	}
 	if status.Unreadable != nil && seen.Distribution.SomeLackTheFlag() {
 		status.Next, status.Advice = "", []problem.Advice{seen.Distribution.LostFlag()}
 	} else if status.Unreadable != nil {
-		status.Next, status.Advice = "", []problem.Advice{problem.Advise("restart no API server, since a running one may hold "+
-			"the last copy of a key; to find what the config lacks", problem.Plugin("recover"))}
+		status.Next, status.Advice = "", []problem.Advice{
+			problem.Advise("restart no API server, since a running one may hold "+
+				"the last copy of a key; to find what the config lacks", problem.Plugin("recover")),
+		}
 	}
 }
 
@@ -336,13 +380,17 @@ func (status *Status) noteGaps(goal rotation.Goal, seen statusFacts) {
 		status.notChecked("whether other resources are stored encrypted: %s", read.Unchecked[0])
 	}
 	if read != nil && (!seen.Servers.Complete() || read.Unsteady != "") {
-		status.notChecked("which keys the API servers that were not reached throughout decrypt with, so a count may be short")
+		status.notChecked(
+			"which keys the API servers that were not reached throughout decrypt with, so a count may be short")
 	}
 	copies, servers := len(seen.Copies), len(seen.Servers.Servers)
 	if copies > 0 && copies < servers && !seen.Traits.SharedCopy && !seen.Traits.Supervised {
-		status.notChecked("the file that each API server will load at its next start: there are %d copies for %d servers", copies, servers)
+		status.notChecked(
+			"the file that each API server will load at its next start: there are %d copies for %d servers", copies,
+			servers)
 	}
-	if unknown := rotation.UnknownServers(goal, seen.Facts); unknown != nil && status.ServersAgree != nil && *status.ServersAgree &&
+	if unknown := rotation.UnknownServers(goal, seen.Facts); unknown != nil && status.ServersAgree != nil &&
+		*status.ServersAgree &&
 		seen.Run.Examinations == nil {
 		status.notChecked("whether API server %s has the same keys as the config, and not just the same names; "+
 			"--etcd-endpoints shows", unknown[0].Name)
@@ -370,7 +418,8 @@ func (status *Status) notAtRest() (problems []string) {
 }
 
 func (status *Status) checkKeyAge(now time.Time, maxKeyAge time.Duration) {
-	active := slices.DeleteFunc(slices.Clone(status.Keys), func(k Key) bool { return !k.Active || k.Provider == config.Identity })
+	active := slices.DeleteFunc(slices.Clone(status.Keys),
+		func(k Key) bool { return !k.Active || k.Provider == config.Identity })
 	if maxKeyAge > 0 && len(active) == 0 {
 		status.Problems = append(status.Problems, "the write key's age is unknown")
 	}
@@ -391,7 +440,8 @@ func (status *Status) checkKeyAge(now time.Time, maxKeyAge time.Duration) {
 
 // checkKeyCopy goes by what the copy says of itself. Only opening a snapshot proves it.
 func (status *Status) checkKeyCopy(seen statusFacts, at rotation.Position) {
-	local := slices.DeleteFunc(slices.Clone(status.Keys), func(k Key) bool { return k.Provider.IsKMS() || k.Provider == config.Identity })
+	local := slices.DeleteFunc(slices.Clone(status.Keys),
+		func(k Key) bool { return k.Provider.IsKMS() || k.Provider == config.Identity })
 	switch copied := seen.keyCopy; {
 	case seen.nodes != nil:
 		status.SnapshotsCarryKeys = new(true)
@@ -409,11 +459,17 @@ func (status *Status) checkKeyCopy(seen statusFacts, at rotation.Position) {
 	case len(status.Servers) > 0 && status.Servers[0].ConfigHash != "" && copied.ConfigHash == status.Servers[0].ConfigHash:
 		status.SnapshotsCarryKeys = new(true)
 	case len(local) > 0 && !slices.ContainsFunc(local, func(k Key) bool { return k.Fingerprint == "" }):
-		status.SnapshotsCarryKeys = new(!slices.ContainsFunc(local, func(k Key) bool { return !slices.Contains(copied.Fingerprints, k.Fingerprint) }))
+		status.SnapshotsCarryKeys = new(
+			!slices.ContainsFunc(local,
+				func(k Key) bool { return !slices.Contains(copied.Fingerprints, k.Fingerprint) }),
+		)
 	}
 	if carry := status.SnapshotsCarryKeys; carry != nil && !*carry && seen.keyCopy.Exists() {
-		status.StaleKeyCopy = append(status.StaleKeyCopy, "the encrypted copy of the config in the cluster is out of date, "+
-			"so a new snapshot does not open by itself")
+		status.StaleKeyCopy = append(
+			status.StaleKeyCopy,
+			"the encrypted copy of the config in the cluster is out of date, "+
+				"so a new snapshot does not open by itself",
+		)
 		status.Advice = append(status.Advice, problem.Advise("renew the encrypted copy", problem.Plugin("backup")))
 	}
 }

@@ -64,7 +64,8 @@ func inWorld(
 
 // explained replaces an error with its real cause, where that is known.
 func explained(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); err != nil && errors.Is(cause, lock.ErrLost) && !errors.Is(err, location.ErrDamaged) {
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, lock.ErrLost) &&
+		!errors.Is(err, location.ErrDamaged) {
 		return cause
 	}
 	// The Lease is the first thing that a full etcd refuses.
@@ -198,7 +199,9 @@ func (w *world) Observe(ctx context.Context, reread bool) (rotation.Observation,
 }
 
 // Act implements rotation.World.
-func (w *world) Act(ctx context.Context, facts rotation.Facts, action rotation.Action) (outcome rotation.Outcome, err error) {
+func (w *world) Act(
+	ctx context.Context, facts rotation.Facts, action rotation.Action,
+) (outcome rotation.Outcome, err error) {
 	switch a := action.(type) {
 	case rotation.Write:
 		return w.write(ctx, facts, a)
@@ -222,7 +225,8 @@ func (w *world) Act(ctx context.Context, facts rotation.Facts, action rotation.A
 	case rotation.Probe:
 		if outcome.Probes, err = w.cluster.Probe(ctx, facts.Servers); err != nil && !w.store.HasConfig() {
 			// Without a config, a probe that is not permitted only costs the verification.
-			outcome.Probes, err = slices.Repeat([]apiservers.Probed{{Err: err}}, len(facts.Servers.Reached())), ctx.Err()
+			outcome.Probes, err = slices.Repeat([]apiservers.Probed{{Err: err}},
+				len(facts.Servers.Reached())), ctx.Err()
 		}
 	case rotation.Rewrite:
 		outcome.Rewritten, err = w.rewrite(ctx, facts, a)
@@ -240,7 +244,8 @@ func (w *world) Act(ctx context.Context, facts rotation.Facts, action rotation.A
 
 func (w *world) write(ctx context.Context, facts rotation.Facts, write rotation.Write) (rotation.Outcome, error) {
 	change := write.Change
-	if w.goal.Rotates() && slices.ContainsFunc(facts.Copies, func(c rotation.Copy) bool { return c.Hash != change.From.Hash }) {
+	if w.goal.Rotates() &&
+		slices.ContainsFunc(facts.Copies, func(c rotation.Copy) bool { return c.Hash != change.From.Hash }) {
 		w.reporter.Notef("Finishing an interrupted run, which left the copies different.")
 	}
 	outcome, err := w.store.Write(ctx, facts, write)
@@ -251,13 +256,16 @@ func (w *world) write(ctx context.Context, facts rotation.Facts, write rotation.
 	return outcome, err
 }
 
-func (w *world) rewrite(ctx context.Context, facts rotation.Facts, rewrite rotation.Rewrite) (*rotation.Rewritten, error) {
+func (w *world) rewrite(
+	ctx context.Context, facts rotation.Facts, rewrite rotation.Rewrite,
+) (*rotation.Rewritten, error) {
 	if rewrite.Again != "" {
 		w.reporter.Notef("Rewriting again: %s.", rewrite.Again)
 	}
 	ids, _ := rotation.AgreedKMSKeys(facts.Servers)
 	for provider, id := range ids {
-		w.reporter.Advise(problem.Sayf("All API servers have the key ID hash %s from the KMS provider %s.", id, provider))
+		w.reporter.Advise(
+			problem.Sayf("All API servers have the key ID hash %s from the KMS provider %s.", id, provider))
 	}
 	return w.objects.Rewrite(ctx, facts.Servers, rewrite.Layout, w.goal.DryRun)
 }

@@ -9,7 +9,8 @@ import (
 
 // rotate stands for a call such as encrypt.RotateKeys.
 func rotate() error {
-	return fmt.Errorf("rotating: %w", internal.Refusef("cp2 is down").Hintf("start it, then run the same command again"))
+	return fmt.Errorf("rotating: %w",
+		internal.Refusef("cp2 is down").Hintf("start it, then run the same command again"))
 }
 
 func Example() {

@@ -26,7 +26,8 @@ func main() {
 	clusters := flag.Int("clusters", 500, "the number of live Clusters")
 	manifests := flag.Int("manifests", 5000, "the clusters in the larger folder of manifests")
 	flag.Parse()
-	if err := errors.Join(run(context.Background(), *binary, *clusters), runManifests(context.Background(), *binary, *manifests)); err != nil {
+	if err := errors.Join(run(context.Background(), *binary, *clusters),
+		runManifests(context.Background(), *binary, *manifests)); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -73,7 +74,8 @@ func runManifests(ctx context.Context, binary string, clusters int) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("| %d clusters | %.2f s | %.2f ms | %.0f MiB |\n", count, best.CPU.Seconds(), 1000*best.CPU.Seconds()/float64(count), best.PeakMiB)
+		fmt.Printf("| %d clusters | %.2f s | %.2f ms | %.0f MiB |\n", count, best.CPU.Seconds(),
+			1000*best.CPU.Seconds()/float64(count), best.PeakMiB)
 	}
 	return nil
 }

@@ -108,7 +108,8 @@ func seed(ctx context.Context, etcd *clientv3.Client, count int) error {
 		if err != nil {
 			return err
 		}
-		puts = append(puts, clientv3.OpPut("/registry/secrets/"+namespace+"/"+name, "k8s:enc:aescbc:v1:key:"+string(value)))
+		puts = append(puts,
+			clientv3.OpPut("/registry/secrets/"+namespace+"/"+name, "k8s:enc:aescbc:v1:key:"+string(value)))
 		if len(puts) == perTransaction || i == count-1 {
 			if _, err := etcd.Txn(ctx).Then(puts...).Commit(); err != nil {
 				return err

@@ -68,7 +68,8 @@ func TestAnOwnersKeyIsLeftAlone(t *testing.T) {
 
 func TestClusterAPIOwnsAFileThatIsNamed(t *testing.T) {
 	plane, file := with(t, node(controlPlane, "cluster.x-k8s.io/machine: m")), filepath.Join(t.TempDir(), "enc.yaml")
-	harness.Run(t, plane.Kubeconfig, "enable", "--encryption-config", file).Exits(1, "Cluster API", "--allow-managed-config")
+	harness.Run(t, plane.Kubeconfig, "enable", "--encryption-config", file).
+		Exits(1, "Cluster API", "--allow-managed-config")
 	if _, err := os.Stat(file); err == nil {
 		t.Error("the file was written")
 	}
@@ -98,7 +99,9 @@ func TestEnablePrintsTheLinesForOtherLocations(t *testing.T) {
 
 func TestStatusOnKubeadm(t *testing.T) {
 	plane := with(t, kubeadmConfig, node(controlPlane, ""), mirrorPod("/srv/enc", "c.yaml"))
-	harness.Run(t, plane.Kubeconfig, "status").Exits(0, "Distribution: kubeadm", "cp1:/srv/enc/c.yaml", "'kubeadm upgrade' would drop").Lacks("LOCATION")
+	harness.Run(t, plane.Kubeconfig, "status").
+		Exits(0, "Distribution: kubeadm", "cp1:/srv/enc/c.yaml", "'kubeadm upgrade' would drop").
+		Lacks("LOCATION")
 
 	harness.Kubectl(t, plane, "", "apply", "-f", harness.Root+"/deploy/rbac")
 	harness.Run(t, harness.As(t, plane, "kubectl-secrets-status"), "status").Exits(0).Lacks("/srv/enc")
@@ -116,7 +119,8 @@ func TestAPodThatCannotRunIsNamed(t *testing.T) {
 		return `{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: ` + namespace + `}}`
 	}
 	harness.Kubectl(t, harness.SharedPlane(t), strict, "apply", "-f", "-")
-	plane := with(t, kubeadmConfig, node(controlPlane, ""), mirrorPod("/srv/enc", "c.yaml"), account("kube-system"), account("strict"))
+	plane := with(t, kubeadmConfig, node(controlPlane, ""), mirrorPod("/srv/enc", "c.yaml"), account("kube-system"),
+		account("strict"))
 	harness.Kubectl(t, plane, "", "apply", "-f", harness.Root+"/deploy/rbac")
 	admin := plane.Kubeconfig
 
@@ -126,8 +130,10 @@ func TestAPodThatCannotRunIsNamed(t *testing.T) {
 	harness.Run(t, admin, "prepare", "--dry-run").Exits(2, "--yes").Lacks("--dry-run to see")
 	harness.Run(t, harness.As(t, plane, "kubectl-secrets-rotate", "kubectl-secrets-find-config"), "prepare", "--yes").
 		Exits(2, "create pods", "--encryption-config ssh://cp1/srv/enc/c.yaml")
-	harness.Run(t, admin, "prepare", "--yes", "--node-namespace=strict").Exits(2, "the Pod strict/kubectl-secrets-", "PodSecurity", "ssh://cp1/")
-	harness.Run(t, admin, "prepare", "--yes", "--wait-timeout=2s").Exits(2, "the Pod kube-system/kubectl-secrets-", "has not started", "ssh://cp1/")
+	harness.Run(t, admin, "prepare", "--yes", "--node-namespace=strict").
+		Exits(2, "the Pod strict/kubectl-secrets-", "PodSecurity", "ssh://cp1/")
+	harness.Run(t, admin, "prepare", "--yes", "--wait-timeout=2s").
+		Exits(2, "the Pod kube-system/kubectl-secrets-", "has not started", "ssh://cp1/")
 	harness.Run(t, admin, "prepare", "--yes", "--encryption-config=node://cp9/srv/enc/c.yaml").Exits(2, "no node cp9")
 	noPodOfOurs(t, plane)
 }

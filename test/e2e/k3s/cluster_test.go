@@ -115,7 +115,8 @@ func (c *cluster) run(args ...string) harness.Result {
 // runOn runs the plugin on a server, with nothing but k3s's own kubeconfig.
 func (c *cluster) runOn(s *server, args ...string) harness.Result {
 	c.t.Helper()
-	return c.shell(s, append([]string{"env", "HOME=" + c.t.TempDir(), "KUBECONFIG=/etc/rancher/k3s/k3s.yaml", harness.Binary}, args...)...).Lacks(password)
+	return c.shell(s, append([]string{"env", "HOME=" + c.t.TempDir(), "KUBECONFIG=/etc/rancher/k3s/k3s.yaml", harness.Binary}, args...)...).
+		Lacks(password)
 }
 
 func (c *cluster) shell(s *server, args ...string) harness.Result {
@@ -147,8 +148,11 @@ func (c *cluster) reloadFlag() string {
 			fmt.Fprintln(replies, c.restartNamed(c.t.Context(), names.Text()))
 		}
 	}()
-	return fmt.Sprintf(`--reload-command=echo "$KUBECTL_SECRETS_HOST" >%s; read -r failure <%s; [ "$failure" = "<nil>" ] || ! echo "$failure"`,
-		shell.Quote(requests.Name()), shell.Quote(replies.Name()))
+	return fmt.Sprintf(
+		`--reload-command=echo "$KUBECTL_SECRETS_HOST" >%s; read -r failure <%s; [ "$failure" = "<nil>" ] || ! echo "$failure"`,
+		shell.Quote(requests.Name()),
+		shell.Quote(replies.Name()),
+	)
 }
 
 func (c *cluster) restartNamed(ctx context.Context, name string) error {

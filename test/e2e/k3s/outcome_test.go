@@ -46,7 +46,9 @@ func (c *cluster) awaitNodes() {
 }
 
 func (c *cluster) readSecrets() (map[string]string, error) {
-	list, err := c.Client.CoreV1().Secrets("").List(c.t.Context(), metav1.ListOptions{FieldSelector: "metadata.namespace!=kube-system"})
+	list, err := c.Client.CoreV1().
+		Secrets("").
+		List(c.t.Context(), metav1.ListOptions{FieldSelector: "metadata.namespace!=kube-system"})
 	if err != nil {
 		return nil, err
 	}
@@ -63,10 +65,18 @@ func (c *cluster) storedKeys(s *server) map[string]int {
 	settings := clientv3.Config{Endpoints: []string{"unix://" + s.Path(kineSocket)}, Logger: zap.NewNop()}
 	if _, err := os.Stat(s.Path(kineSocket)); err != nil {
 		tls := s.Path(serverDir + "/tls/etcd/")
-		settings.TLS, err = transport.TLSInfo{TrustedCAFile: tls + "/server-ca.crt", CertFile: tls + "/client.crt", KeyFile: tls + "/client.key"}.ClientConfig()
+		settings.TLS, err = transport.TLSInfo{
+			TrustedCAFile: tls + "/server-ca.crt",
+			CertFile:      tls + "/client.crt",
+			KeyFile:       tls + "/client.key",
+		}.ClientConfig()
 		c.must(err)
 		dial := func(ctx context.Context, address string) (net.Conn, error) { return c.Dial(ctx, "tcp", address) }
-		settings.Endpoints, settings.DialOptions = []string{"https://" + s.IP + ":2379"}, []grpc.DialOption{grpc.WithContextDialer(dial)}
+		settings.Endpoints, settings.DialOptions = []string{
+			"https://" + s.IP + ":2379",
+		}, []grpc.DialOption{
+			grpc.WithContextDialer(dial),
+		}
 	}
 	store, err := clientv3.New(settings)
 	c.must(err)
@@ -84,7 +94,8 @@ var keyNames = regexp.MustCompile(`"name":"([^"]+)"`)
 // as it was, under the new key.
 func (c *cluster) rotated(result harness.Result) {
 	c.t.Helper()
-	result.Exits(0, "Verified", "Retired aescbckey.", "Stage reencrypt_finished", "Nothing is left to do").Lacks("Backup", "backups")
+	result.Exits(0, "Verified", "Retired aescbckey.", "Stage reencrypt_finished", "Nothing is left to do").
+		Lacks("Backup", "backups")
 	config := c.servers[0].read(configPath)
 	for _, s := range c.servers {
 		if s.read(configPath) != config || strings.Contains(config, `"aescbckey"`) {

@@ -86,7 +86,8 @@ func TestK3ssOwnRotationIsCaughtMidway(t *testing.T) {
 
 	reload := c.reloadFlag()
 	for _, command := range []string{"prepare", "reencrypt", "rotate-keys"} {
-		c.run(command, s.location(), reload).Exits(1, "do not restart", configPath, "k3s secrets-encrypt prepare --force")
+		c.run(command, s.location(), reload).
+			Exits(1, "do not restart", configPath, "k3s secrets-encrypt prepare --force")
 	}
 	c.run("status", "--check").Exits(1, "do not restart")
 	c.wantRestarts("")
@@ -107,7 +108,8 @@ func TestTheAdviceWorks(t *testing.T) {
 	reload := c.reloadFlag()
 
 	allow := c.refuseUpdatesByK3s(testplane.SecretName(5))
-	c.run("rotate-keys", "--yes", reload).Exits(1, "k3s on cp1 failed in its own rewrite", "ValidatingAdmissionPolicy", "restart it there")
+	c.run("rotate-keys", "--yes", reload).
+		Exits(1, "k3s on cp1 failed in its own rewrite", "ValidatingAdmissionPolicy", "restart it there")
 	allow()
 	c.restart(s)
 	c.rotated(c.run("rotate-keys", "--yes", reload))
@@ -148,22 +150,41 @@ func (c *cluster) stageIs(s *server, stage string) error {
 func (c *cluster) refuseUpdatesByK3s(namespace, name string) (allow func()) {
 	c.t.Helper()
 	ctx, admission, meta := c.t.Context(), c.Client.AdmissionregistrationV1(), metav1.ObjectMeta{Name: "refuse"}
-	_, err := admission.ValidatingAdmissionPolicies().Create(ctx, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
-			Operations: []admissionv1.OperationType{admissionv1.Update},
-			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"secrets"}},
-		}}}},
-		Validations: []admissionv1.Validation{{Expression: "request.namespace != '" + namespace + "' || request.userInfo.username == 'system:admin' && !request.dryRun"}},
-	}}, metav1.CreateOptions{})
+	_, err := admission.ValidatingAdmissionPolicies().
+		Create(ctx, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+			MatchConstraints: &admissionv1.MatchResources{
+				ResourceRules: []admissionv1.NamedRuleWithOperations{
+					{RuleWithOperations: admissionv1.RuleWithOperations{
+						Operations: []admissionv1.OperationType{admissionv1.Update},
+						Rule: admissionv1.Rule{
+							APIGroups:   []string{""},
+							APIVersions: []string{"v1"},
+							Resources:   []string{"secrets"},
+						},
+					}},
+				},
+			},
+			Validations: []admissionv1.Validation{
+				{
+					Expression: "request.namespace != '" + namespace + "' || request.userInfo.username == 'system:admin' && !request.dryRun",
+				},
+			},
+		}}, metav1.CreateOptions{})
 	c.must(err)
 	_, err = admission.ValidatingAdmissionPolicyBindings().Create(ctx, &admissionv1.ValidatingAdmissionPolicyBinding{
-		ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: meta.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+		ObjectMeta: meta,
+		Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+			PolicyName:        meta.Name,
+			ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+		},
 	}, metav1.CreateOptions{})
 	c.must(err)
 	secret, err := c.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	c.must(err)
 	c.eventually(func() error {
-		if _, err := c.Client.CoreV1().Secrets(namespace).Update(ctx, secret, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}}); !apierrors.IsInvalid(err) {
+		if _, err := c.Client.CoreV1().
+			Secrets(namespace).
+			Update(ctx, secret, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}}); !apierrors.IsInvalid(err) {
 			return errors.Join(errors.New("the policy is not in force"), err)
 		}
 		return nil

@@ -53,10 +53,24 @@ spec: {kubeadmConfigSpec: {}}
 	harness.Must(t, err)
 	configPath := plane.Servers[0].EncryptionConfigPath
 	config, reload := "--encryption-config="+configPath, "--reload-command="+restart
-	etcd := []string{"--etcd-endpoints", plane.EtcdURL, "--etcd-cacert", plane.Credentials.CA, "--etcd-cert", plane.Credentials.Cert, "--etcd-key", plane.Credentials.Key}
+	etcd := []string{
+		"--etcd-endpoints",
+		plane.EtcdURL,
+		"--etcd-cacert",
+		plane.Credentials.CA,
+		"--etcd-cert",
+		plane.Credentials.Cert,
+		"--etcd-key",
+		plane.Credentials.Key,
+	}
 	prune := []string{"prune-orphans", "--min-age=0", "--include-unreferenced", "--grace=0", "--yes", "--show-all"}
 
-	forbidden := []string{marker, base64.StdEncoding.EncodeToString([]byte(marker)), hex.EncodeToString([]byte(marker)), plane.Config.BearerToken}
+	forbidden := []string{
+		marker,
+		base64.StdEncoding.EncodeToString([]byte(marker)),
+		hex.EncodeToString([]byte(marker)),
+		plane.Config.BearerToken,
+	}
 	for _, key := range [][]byte{first.KeyPEM(), renewed.KeyPEM()} {
 		forbidden = append(forbidden, strings.Split(string(key), "\n")[1], base64.StdEncoding.EncodeToString(key))
 	}

@@ -16,7 +16,14 @@ import (
 // Before 1.31 a list goes to etcd and fails, although the cache still has every Secret.
 func TestACacheThatIsTheLastPlaintextIsSaved(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, testplane.Options{Version: "1.29.4", AutomaticReload: true, EncryptionConfig: testplane.EncryptionConfig("old")})
+	c := newCluster(
+		t,
+		testplane.Options{
+			Version:          "1.29.4",
+			AutomaticReload:  true,
+			EncryptionConfig: testplane.EncryptionConfig("old"),
+		},
+	)
 	c.write(c.path, testplane.EncryptionConfig("new"))
 	harness.Eventually(t, func() error {
 		_, err := c.Client.CoreV1().Secrets("").List(t.Context(), metav1.ListOptions{})
@@ -26,10 +33,12 @@ func TestACacheThatIsTheLastPlaintextIsSaved(t *testing.T) {
 		return nil
 	})
 	// A vault's file has no time, so the server seems to be behind it.
-	restart, err := c.ReloadCommand(t.Context(), func(string, string) error { t.Error("the server was restarted"); return nil })
+	restart, err := c.ReloadCommand(t.Context(),
+		func(string, string) error { t.Error("the server was restarted"); return nil })
 	c.must(err)
 	harness.Run(t, c.Kubeconfig, "recover", "--encryption-config", "command://vault", "--read-command", "cat '"+c.path+"'", "--write-command", "false",
-		"--backup-dir", t.TempDir(), "--reload-command", restart, "--wait-timeout=1s", "--yes").Exits(1, "DO NOT RESTART", "(umask 077")
+		"--backup-dir", t.TempDir(), "--reload-command", restart, "--wait-timeout=1s", "--yes").
+		Exits(1, "DO NOT RESTART", "(umask 077")
 
 	refusal, dir := c.changesNothing("recover", "--yes").Exits(1, "DO NOT RESTART"), t.TempDir()
 	harness.Paste(t, c.Plane, dir, regexp.MustCompile(`\(umask .*\)`).FindString(refusal.Stderr)).Exits(0)

@@ -212,7 +212,8 @@ func (c *cluster) reloadAfter(prepare func() error) string {
 }
 
 func (c *cluster) withEtcd(args ...string) []string {
-	return append(args, "--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA, "--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key)
+	return append(args, "--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA, "--etcd-cert",
+		c.Credentials.Cert, "--etcd-key", c.Credentials.Key)
 }
 
 func (c *cluster) snapshot() string {

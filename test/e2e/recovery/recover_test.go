@@ -21,30 +21,37 @@ func TestAKeyRemovedTooSoon(t *testing.T) {
 	t.Parallel()
 	c := underOldKey(t)
 	vault := filepath.Dir(c.file("enc.yaml", testplane.EncryptionConfig("old")))
-	impostor := c.file("enc.yaml", bytes.ReplaceAll(testplane.EncryptionConfig("other"), []byte("other"), []byte("old")))
+	impostor := c.file("enc.yaml",
+		bytes.ReplaceAll(testplane.EncryptionConfig("other"), []byte("other"), []byte("old")))
 	c.changesNothing("recover").Exits(0, "Nothing to recover")
 
 	// Only the running server still has the key.
 	c.write(c.path, testplane.EncryptionConfig("new"))
 	for _, args := range [][]string{{"recover"}, {"recover", "--from", impostor}, c.withEtcd("recover", "--from", impostor)} {
-		c.changesNothing(append(args, "--yes", c.reload())...).Exits(1, "DO NOT RESTART", "get secrets --all-namespaces -o yaml")
+		c.changesNothing(append(args, "--yes", c.reload())...).
+			Exits(1, "DO NOT RESTART", "get secrets --all-namespaces -o yaml")
 	}
 	c.changesNothing("recover", "--from", vault, "--dry-run").Exits(0, "old", "loaded")
 
 	// Now it is nowhere, and the server is up but not ready.
 	c.restartIntoOutage(c.Servers[0])
 	c.changesNothing("recover", "--yes").Exits(1, "secret-000000", "nothing was changed").Lacks("DO NOT RESTART")
-	lost := harness.JSON[recovery](c.changesNothing(c.withEtcd("recover", "--yes", "--from", impostor, "-o", "json")...).Exits(1, "old (aescbc)"))
+	lost := harness.JSON[recovery](
+		c.changesNothing(c.withEtcd("recover", "--yes", "--from", impostor, "-o", "json")...).Exits(1, "old (aescbc)"))
 	equal(t, "the number of objects named", len(lost.Unreadable), seeded)
 
 	// Through the API a key can only be tried, and one that does not help does not stay.
-	restart, err := c.ReloadCommand(t.Context(), func(string, string) error { c.restartIntoOutage(c.Servers[0]); return nil })
+	restart, err := c.ReloadCommand(t.Context(),
+		func(string, string) error { c.restartIntoOutage(c.Servers[0]); return nil })
 	c.must(err)
-	c.run("recover", "--from", c.file("enc.yaml", testplane.EncryptionConfig("other")), "--yes", "--reload-command", restart).Exits(1, "secret-000000", "the config is as it was")
+	c.run("recover", "--from", c.file("enc.yaml", testplane.EncryptionConfig("other")), "--yes", "--reload-command", restart).
+		Exits(1, "secret-000000", "the config is as it was")
 	equal(t, "the config", c.read(c.path), string(testplane.EncryptionConfig("new")))
 
 	c.changesNothing("recover", "--from", vault).Exits(2, "--yes")
-	c.run("recover", "--from", vault, "--yes", c.reload()).Exits(0, "read 30 secrets", "Next: kubectl secrets reencrypt").Lacks(testplane.KeyBytes("old"))
+	c.run("recover", "--from", vault, "--yes", c.reload()).
+		Exits(0, "read 30 secrets", "Next: kubectl secrets reencrypt").
+		Lacks(testplane.KeyBytes("old"))
 	// The key that did not help is in a backup now, and so is tried with the right one.
 	equal(t, "the config", c.read(c.path), string(testplane.EncryptionConfig("new", "other", "old")))
 	c.readsBack()
@@ -54,12 +61,14 @@ func TestAKeyRemovedTooSoon(t *testing.T) {
 func TestAPlaybookThatUndidARotation(t *testing.T) {
 	t.Parallel()
 	const generated = "key-20200102T030405Z-abcd"
-	rotated := bytes.Replace(testplane.EncryptionConfig(generated), []byte("secrets"), []byte("secrets\n      - configmaps"), 1)
+	rotated := bytes.Replace(testplane.EncryptionConfig(generated), []byte("secrets"),
+		[]byte("secrets\n      - configmaps"), 1)
 	c := newCluster(t, testplane.Options{EncryptionConfig: rotated})
 	c.write(c.path+".backup-20200102-030405-aaaaa", rotated)
 	c.write(c.path, testplane.EncryptionConfig("old"))
 
-	r := harness.JSON[recovery](c.run("recover", "--yes", c.reload(), "-o", "json").Exits(0, "enable --resources configmaps"))
+	r := harness.JSON[recovery](
+		c.run("recover", "--yes", c.reload(), "-o", "json").Exits(0, "enable --resources configmaps"))
 	equal(t, "the next command", r.Next, "reencrypt")
 	c.run("reencrypt", c.reload()).Exits(0)
 	c.allUnder("old")
@@ -111,8 +120,12 @@ func TestTwoKeysUnderOneName(t *testing.T) {
 	c.restartIntoOutage(c.Servers[0])
 	c.seed(seeded, seeded+5)
 
-	r := harness.JSON[recovery](c.run(c.withEtcd("recover", "--from", c.file("key", []byte(first+"\n")), "--yes", c.reload(), "-o", "json")...).Exits(0))
-	if config := c.read(c.path); !r.Verified || len(r.Shadowed) == 0 || r.Next != "reencrypt" || strings.Index(config, second) > strings.Index(config, first) {
+	r := harness.JSON[recovery](
+		c.run(c.withEtcd("recover", "--from", c.file("key", []byte(first+"\n")), "--yes", c.reload(), "-o", "json")...).
+			Exits(0),
+	)
+	if config := c.read(c.path); !r.Verified || len(r.Shadowed) == 0 || r.Next != "reencrypt" ||
+		strings.Index(config, second) > strings.Index(config, first) {
 		t.Fatalf("got %+v and the config:\n%s", r, config)
 	}
 	// A count by name cannot tell the two apart.

@@ -19,10 +19,9 @@ func (c *cluster) paste(dir string, blocks ...string) harness.Result {
 	  prune-backups) set -- "$@" --yes ;;
 	esac; command kubectl "$@"; }
 	`
-	script := strings.NewReplacer(
-		"/etc/kubernetes/enc/enc.yaml", c.path, "https://127.0.0.1:2379", c.EtcdURL, "$pki/etcd/ca.crt", c.Credentials.CA,
-		"$pki/apiserver-etcd-client.crt", c.Credentials.Cert, "$pki/apiserver-etcd-client.key", c.Credentials.Key,
-	).Replace(strings.Join(blocks, "\n"))
+	script := strings.NewReplacer("/etc/kubernetes/enc/enc.yaml", c.path, "https://127.0.0.1:2379", c.EtcdURL,
+		"$pki/etcd/ca.crt", c.Credentials.CA, "$pki/apiserver-etcd-client.crt", c.Credentials.Cert,
+		"$pki/apiserver-etcd-client.key", c.Credentials.Key).Replace(strings.Join(blocks, "\n"))
 	return c.logged(harness.Paste(c.t, c.Plane, dir, operator+script))
 }
 
@@ -34,7 +33,8 @@ func TestTheRunbooksAsPasted(t *testing.T) {
 	c.must(os.Symlink(snapshot, filepath.Join(dir, "oldest.db")))
 
 	c.paste(dir, config, block("rotation", "--dry-run"), block("rotation", "--etcd-endpoints")).Exits(0, "Retired old")
-	c.paste(dir, config, block("backups", "status --encryption-config"), block("backups", "--history"), block("backups", "prune-backups")).Exits(0, ".backup-")
+	c.paste(dir, config, block("backups", "status --encryption-config"), block("backups", "--history"), block("backups", "prune-backups")).
+		Exits(0, ".backup-")
 
 	c.Servers[0].Kill()
 	c.must(c.Restore(t.Context(), snapshot))

@@ -38,7 +38,8 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 	})
 	c.run("rotate-keys", "--backup-recipient", recipient, reload).Exits(0)
 	for _, backup := range c.backups() {
-		if text := c.read(backup); !strings.HasSuffix(backup, ".age") || !strings.HasPrefix(text, "age-encryption.org/") {
+		if text := c.read(backup); !strings.HasSuffix(backup, ".age") ||
+			!strings.HasPrefix(text, "age-encryption.org/") {
 			t.Fatalf("%s is not encrypted", backup)
 		}
 	}
@@ -46,8 +47,10 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 	c.run("status", "--identity", identity).Exits(0, c.backups()[0], "old")
 	c.run("status", "--history").Exits(0, "rotate-keys", "old", "30/30", "verified")
 
-	needs := harness.JSON[snapshotStatus](harness.Run(t, "", "status", "--etcd-snapshot", snapshot, "-o", "json").Exits(0))
-	equal(t, "what the snapshot needs", fmt.Sprint(needs.Stored, needs.Opens, needs.Plaintext), "[{secrets old  30}] <nil> false")
+	needs := harness.JSON[snapshotStatus](
+		harness.Run(t, "", "status", "--etcd-snapshot", snapshot, "-o", "json").Exits(0))
+	equal(t, "what the snapshot needs", fmt.Sprint(needs.Stored, needs.Opens, needs.Plaintext),
+		"[{secrets old  30}] <nil> false")
 	c.offline("status", "--etcd-snapshot", snapshot, "--check").Exits(1, "does not open")
 
 	// Of the seven backups, one is left: the newest with the snapshot's key.
@@ -59,15 +62,19 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 
 	// While the snapshot is not restored, its key looks unneeded: the next step must not retire it.
 	current := c.read(c.path)
-	c.run("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes", c.reload()).Exits(0, "Next: restore the snapshot").Lacks("reencrypt")
+	c.run("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes", c.reload()).
+		Exits(0, "Next: restore the snapshot").
+		Lacks("reencrypt")
 	c.write(c.path, []byte(current))
 
 	c.Servers[0].Kill()
 	c.must(c.Restore(t.Context(), snapshot))
 	c.changesNothing(c.withEtcd("prune-backups", "--older-than", "1ns", "--yes")...).Exits(1, "no backup was deleted")
 	c.offline("recover", "--etcd-snapshot", snapshot, "--yes").Exits(1, "--identity")
-	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).Exits(0, "the key is in "+c.path+".backup-", "Next: kubectl secrets recover")
-	c.offline("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes").Exits(0, "30 objects in the snapshot", "Not checked")
+	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).
+		Exits(0, "the key is in "+c.path+".backup-", "Next: kubectl secrets recover")
+	c.offline("recover", "--etcd-snapshot", snapshot, "--identity", identity, "--yes").
+		Exits(0, "30 objects in the snapshot", "Not checked")
 	c.offline("status", "--etcd-snapshot", snapshot, "--check").Exits(0)
 	c.readsBackAfterRestart()
 }
@@ -84,13 +91,20 @@ func TestPlaintextLingersUntilEtcdIsDefragmented(t *testing.T) {
 			found = found || strings.Contains(text, c.secrets[namespace+"/"+name])
 		}
 		equal(t, "plaintext in the file", found, want)
-		equal(t, "plaintext reported", harness.JSON[snapshotStatus](harness.Run(t, "", "status", "--etcd-snapshot", snapshot, "-o", "json").Exits(0)).Plaintext, want)
+		equal(
+			t,
+			"plaintext reported",
+			harness.JSON[snapshotStatus](
+				harness.Run(t, "", "status", "--etcd-snapshot", snapshot, "-o", "json").Exits(0)).Plaintext,
+			want,
+		)
 	}
 	inSnapshot(true)
 	// A cluster without encryption shows nothing about the backups of a config.
 	elsewhere := c.file("enc.yaml", testplane.EncryptionConfig("new"))
 	c.write(elsewhere+".backup-20200102-030405-aaaaa", testplane.EncryptionConfig("old"))
-	harness.Run(t, c.Kubeconfig, "prune-backups", "--encryption-config", elsewhere, "--older-than", "1h", "--yes").Exits(1, "another cluster")
+	harness.Run(t, c.Kubeconfig, "prune-backups", "--encryption-config", elsewhere, "--older-than", "1h", "--yes").
+		Exits(1, "another cluster")
 
 	c.run("enable", c.reload()).Exits(0, "etcdctl compact", "etcdctl defrag").Lacks("Nothing is left to do")
 	inSnapshot(true)

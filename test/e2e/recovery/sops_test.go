@@ -20,7 +20,12 @@ func TestAConfigKeptWithSOPS(t *testing.T) {
 	recipient, identity := c.ageKey()
 	vault := c.file("enc.yaml", nil)
 	sops := shell.Join("env", "SOPS_AGE_KEY_FILE="+identity, "SOPS_AGE_RECIPIENTS="+recipient, program)
-	write := sops + " encrypt --filename-override enc.yaml /dev/stdin >" + shell.Quote(vault+".new") + " && " + shell.Join("mv", vault+".new", vault)
+	write := sops + " encrypt --filename-override enc.yaml /dev/stdin >" + shell.Quote(
+		vault+".new") + " && " + shell.Join(
+		"mv",
+		vault+".new",
+		vault,
+	)
 	read := sops + " decrypt " + shell.Quote(vault)
 
 	// SOPS indents the file in its own way, and the server must have those very bytes.

@@ -27,13 +27,18 @@ func (c *cluster) publishAddresses() {
 	_, err := c.Etcd.Put(c.t.Context(), "/registry/endpointslices/default/kubernetes", fmt.Sprintf(
 		`{"apiVersion":"discovery.k8s.io/v1","kind":"EndpointSlice","addressType":"IPv4","ports":[{"port":%d}],"endpoints":[%s],
 		"metadata":{"name":"kubernetes","namespace":"default","labels":{"kubernetes.io/service-name":"kubernetes"}}}`,
-		c.Servers[0].Port, strings.Join(endpoints, ",")))
+		c.Servers[0].Port,
+		strings.Join(endpoints, ","),
+	))
 	c.must(err)
 }
 
 func (c *cluster) addNode(name string, labels map[string]string, addresses ...corev1.NodeAddress) {
 	c.t.Helper()
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Status: corev1.NodeStatus{Addresses: addresses}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+		Status:     corev1.NodeStatus{Addresses: addresses},
+	}
 	_, err := c.Client.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
 	c.must(err)
 }

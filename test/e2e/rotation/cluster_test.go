@@ -209,7 +209,16 @@ func sameFile(a, b string) bool {
 }
 
 func (c *cluster) etcdFlags() []string {
-	return []string{"--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA, "--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key}
+	return []string{
+		"--etcd-endpoints",
+		c.EtcdURL,
+		"--etcd-cacert",
+		c.Credentials.CA,
+		"--etcd-cert",
+		c.Credentials.Cert,
+		"--etcd-key",
+		c.Credentials.Key,
+	}
 }
 
 func (c *cluster) listSecrets() testplane.Secrets {
@@ -247,7 +256,8 @@ func (c *cluster) wantRemembered(now testplane.Secrets) {
 	c.t.Helper()
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(now)), slices.Collect(maps.Keys(c.secrets))) {
 		if !equality.Semantic.DeepEqual(now[name], c.secrets[name]) {
-			c.t.Fatalf("Secret %s is not as it was: %+v, want %+v", name, now[name].ObjectMeta, c.secrets[name].ObjectMeta)
+			c.t.Fatalf("Secret %s is not as it was: %+v, want %+v", name, now[name].ObjectMeta,
+				c.secrets[name].ObjectMeta)
 		}
 	}
 }
@@ -273,7 +283,8 @@ func (c *cluster) finishedWith(key string) {
 	c.allUnder(key)
 	for _, s := range c.Servers {
 		config := readFile(c.t, s.EncryptionConfigPath)
-		if config != c.config() || !strings.Contains(config, key) || strings.Contains(config, testplane.KeyBytes("old")) {
+		if config != c.config() || !strings.Contains(config, key) ||
+			strings.Contains(config, testplane.KeyBytes("old")) {
 			c.t.Fatalf("the copy of %s is not the finished config:\n%s", s.IP, config)
 		}
 	}

@@ -62,7 +62,8 @@ func TestALastingOutageEndsTheRunAndARestartDoesNot(t *testing.T) {
 	c := rotated(t, 300)
 	c.throughProxy().set(atPatch(100, c.Servers[0].Kill))
 	r := c.report(1, "reencrypt", "--concurrency=4", "--wait-timeout=3s")
-	if moved := c.storedKeys("secrets")["new"]; r.Rewritten < 90 || r.Rewritten > moved || !strings.Contains(r.Error, "no request has succeeded") {
+	if moved := c.storedKeys("secrets")["new"]; r.Rewritten < 90 || r.Rewritten > moved ||
+		!strings.Contains(r.Error, "no request has succeeded") {
 		t.Fatalf("with %d moved in etcd, the report is %+v", moved, r)
 	}
 	c.readsBackAfterRestart()
@@ -70,7 +71,8 @@ func TestALastingOutageEndsTheRunAndARestartDoesNot(t *testing.T) {
 	// A starting server answers before it has read its roles, which only a user of RBAC notices.
 	c.as("kubectl-secrets-rotate")
 	moved := c.storedKeys("secrets")["new"]
-	wait := harness.Background(t, harness.Command(t, c.kubeconfig, c.args("reencrypt", "--qps=40", "--wait=false", "-o", "json")...))
+	wait := harness.Background(t,
+		harness.Command(t, c.kubeconfig, c.args("reencrypt", "--qps=40", "--wait=false", "-o", "json")...))
 	harness.Eventually(t, func() error {
 		if c.storedKeys("secrets")["new"] == moved {
 			return errors.New("the pass has not resumed")
@@ -132,9 +134,13 @@ func TestSecretsChangeDuringThePass(t *testing.T) {
 		for ; churn.Err() == nil; last++ {
 			namespace, name := testplane.SecretName(0)
 			patch := fmt.Appendf(nil, `{"stringData":{"count":"%d"}}`, last+1)
-			_, err := c.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+			_, err := c.Client.CoreV1().
+				Secrets(namespace).
+				Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 			if err == nil {
-				_, err = c.Client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "churn-"}}, metav1.CreateOptions{})
+				_, err = c.Client.CoreV1().
+					Secrets("default").
+					Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "churn-"}}, metav1.CreateOptions{})
 			}
 			if err != nil {
 				t.Error(err)
@@ -189,7 +195,10 @@ func TestWebhooks(t *testing.T) {
 			Patch: fmt.Appendf(nil, `[{"op":"add","path":"/metadata/labels","value":{"touched":"%d"}}]`, calls.Add(1)),
 		}
 		if denying.Load() && review.Request.Namespace == "team-3" {
-			review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: "team-3 is frozen\x1b[2J"}}
+			review.Response = &admissionv1.AdmissionResponse{
+				UID:    review.Request.UID,
+				Result: &metav1.Status{Message: "team-3 is frozen\x1b[2J"},
+			}
 		}
 		_ = json.NewEncoder(w).Encode(review)
 	}))
@@ -215,7 +224,8 @@ webhooks:
 
 	c.refused(words("reencrypt"), "36 rewritten", "4 failed", "secret-000013", `team-3 is frozen\x1b[2J`)
 	r := c.report(1, "reencrypt")
-	equal(t, "the first failure", fmt.Sprint(r.Failed[0].Resource, r.Failed[0].Namespace, r.Failed[0].Name, r.Verified), "secretsteam-3secret-000003false")
+	equal(t, "the first failure", fmt.Sprint(r.Failed[0].Resource, r.Failed[0].Namespace, r.Failed[0].Name, r.Verified),
+		"secretsteam-3secret-000003false")
 	equal(t, "Secrets under the old key", c.storedKeys("secrets")["old"], 4)
 	c.kubectl("", "get", "events", "-n", "kube-system").Exits(0, "SecretsUpdateError", "secrets/team-3/secret-000013")
 
@@ -237,7 +247,9 @@ func TestASecretOutlivesItsNamespace(t *testing.T) {
 	namespace, name := testplane.SecretName(4)
 	harness.Eventually(t, func() error {
 		dryRun := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
-		_, err := c.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, types.MergePatchType, []byte("{}"), dryRun)
+		_, err := c.Client.CoreV1().
+			Secrets(namespace).
+			Patch(t.Context(), name, types.MergePatchType, []byte("{}"), dryRun)
 		if !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New("admission has not noticed that the namespace is gone"), err)
 		}
@@ -265,7 +277,8 @@ func TestAnUndecryptableSecret(t *testing.T) {
 	equal(t, "Secrets under the lost key", c.storedKeys("secrets")["lost"], 1)
 
 	// The recovery runbook: put the key back, restart, and finish.
-	restored := strings.Replace(string(testplane.EncryptionConfig("new", "old", "lost")), testplane.KeyBytes("lost"), testplane.KeyBytes("old"), 1)
+	restored := strings.Replace(string(testplane.EncryptionConfig("new", "old", "lost")), testplane.KeyBytes("lost"),
+		testplane.KeyBytes("old"), 1)
 	c.load([]byte(restored))
 	c.run("reencrypt", "--wait=false").Exits(0, "Retired old, lost")
 	c.finishedWith("new")
@@ -275,7 +288,10 @@ func TestEtcdRunsOutOfSpace(t *testing.T) {
 	t.Parallel()
 	c := rotatedWith(t, testplane.Options{EtcdFlags: []string{"--quota-backend-bytes=18000000"}}, 0)
 	c.must(testplane.Each(t.Context(), 200, func(ctx context.Context, i int) error {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("large-", i)}, Data: map[string][]byte{"v": make([]byte, 45_000)}}
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("large-", i)},
+			Data:       map[string][]byte{"v": make([]byte, 45_000)},
+		}
 		return c.StoreSecret(ctx, "old", secret)
 	}))
 	c.remember()

@@ -23,7 +23,10 @@ func TestAConfigInAnotherClustersSecret(t *testing.T) {
 	host := &cluster{Plane: harness.Plane(t, testplane.Options{}), t: t}
 	host.as("kubectl-secrets-config-holder")
 	ctx, original := t.Context(), c.config()
-	kept := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "encryption"}, StringData: map[string]string{"config.yaml": original, "other": "stays"}}
+	kept := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "encryption"},
+		StringData: map[string]string{"config.yaml": original, "other": "stays"},
+	}
 	secrets := host.Client.CoreV1().Secrets("default")
 	_, err := secrets.Create(ctx, kept, metav1.CreateOptions{})
 	c.must(err)
@@ -36,8 +39,17 @@ func TestAConfigInAnotherClustersSecret(t *testing.T) {
 
 	// The Lease of a Pod from an earlier rollout.
 	_, err = c.Client.CoordinationV1().Leases("kube-system").Create(ctx, &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: "apiserver-zzz", Labels: map[string]string{"apiserver.kubernetes.io/identity": "kube-apiserver", "kubernetes.io/hostname": "old-pod"}},
-		Spec:       coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(time.Now().Add(-5 * time.Minute))), LeaseDurationSeconds: new(int32(3600))},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "apiserver-zzz",
+			Labels: map[string]string{
+				"apiserver.kubernetes.io/identity": "kube-apiserver",
+				"kubernetes.io/hostname":           "old-pod",
+			},
+		},
+		Spec: coordinationv1.LeaseSpec{
+			RenewTime:            new(metav1.NewMicroTime(time.Now().Add(-5 * time.Minute))),
+			LeaseDurationSeconds: new(int32(3600)),
+		},
 	}, metav1.CreateOptions{})
 	c.must(err)
 	c.refused(words("prepare"), "old-pod is down")
@@ -64,7 +76,8 @@ func TestAConfigInAnotherClustersSecret(t *testing.T) {
 		c.must(err)
 		return secret.Data
 	}
-	equal(t, "the Secret", fmt.Sprintf("%s", stored(c.locations[0])), fmt.Sprintf("map[config.yaml:%s other:stays]", c.config()))
+	equal(t, "the Secret", fmt.Sprintf("%s", stored(c.locations[0])),
+		fmt.Sprintf("map[config.yaml:%s other:stays]", c.config()))
 	equal(t, "backups", len(r.Backups), 3)
 	equal(t, "the first backup", string(stored(r.Backups[0])["config.yaml"]), original)
 	c.finishedWith(r.NewKey)

@@ -23,7 +23,9 @@ import (
 
 // signalled runs a command, and signals it at the first request for which when holds.
 // That request never reaches the server.
-func (c *cluster) signalled(p *proxy, signal syscall.Signal, when func(*http.Request) bool, args ...string) (*exec.Cmd, func() harness.Result, <-chan struct{}) {
+func (c *cluster) signalled(
+	p *proxy, signal syscall.Signal, when func(*http.Request) bool, args ...string,
+) (*exec.Cmd, func() harness.Result, <-chan struct{}) {
 	command := harness.Command(c.t, c.kubeconfig, c.args(args...)...)
 	started, sent := make(chan struct{}), make(chan struct{})
 	var once sync.Once
@@ -109,7 +111,8 @@ func TestASuspendedRunWritesNothingWhenItWakes(t *testing.T) {
 	c := rotated(t, 50)
 	p := c.throughProxy()
 	var patches atomic.Int64
-	first, wait, stopped := c.signalled(p, syscall.SIGSTOP, func(r *http.Request) bool { return isSecretPatch(r) && patches.Add(1) == 50 }, "reencrypt", "--wait=false")
+	first, wait, stopped := c.signalled(p, syscall.SIGSTOP,
+		func(r *http.Request) bool { return isSecretPatch(r) && patches.Add(1) == 50 }, "reencrypt", "--wait=false")
 	<-stopped
 
 	reload := c.reloadFlag()
@@ -135,7 +138,8 @@ func TestOneRunAtATimeAndStatusShowsIt(t *testing.T) {
 	c := rotated(t, 50)
 	release := make(chan struct{})
 	c.throughProxy().set(atPatch(21, func() { <-release }))
-	wait := harness.Background(t, harness.Command(t, c.kubeconfig, c.args("reencrypt", "--concurrency=1", "--wait=false")...))
+	wait := harness.Background(t,
+		harness.Command(t, c.kubeconfig, c.args("reencrypt", "--concurrency=1", "--wait=false")...))
 	defer sync.OnceFunc(func() { close(release) })()
 
 	watch := harness.Command(t, c.Kubeconfig, "status", "--watch")

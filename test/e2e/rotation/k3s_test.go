@@ -15,7 +15,8 @@ import (
 
 func TestK3sWithTwoServersAndAReplyThatNeverComes(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, testplane.Options{Version: "1.31.4", Servers: 2, EncryptionConfig: supervisorConfig([]string{"old"})}, 200)
+	c := newCluster(t,
+		testplane.Options{Version: "1.31.4", Servers: 2, EncryptionConfig: supervisorConfig([]string{"old"})}, 200)
 	k3s := c.underSupervisor("k3s", "etcd1", "cp2", "cp1")
 	c.publishAddresses()
 	c.as("kubectl-secrets-rotate", "kubectl-secrets-probe")
@@ -30,7 +31,8 @@ func TestK3sWithTwoServersAndAReplyThatNeverComes(t *testing.T) {
 
 	k3s.slowReply.Store(true)
 	r := c.report(0, "rotate-keys", token, reload)
-	equal(t, "the outcome", fmt.Sprint(r.Rewritten, r.Verified, r.RetiredKeys, r.Backups, r.Stage), "200 true [old] []reencrypt_finished")
+	equal(t, "the outcome", fmt.Sprint(r.Rewritten, r.Verified, r.RetiredKeys, r.Backups, r.Stage),
+		"200 true [old] []reencrypt_finished")
 	var restarted []string
 	for _, call := range c.takeReloads() {
 		restarted = append(restarted, strings.Fields(call)[0])
@@ -71,7 +73,8 @@ func TestRKE2Guards(t *testing.T) {
 	c.must(os.Rename(rke2.tokenFile(), rke2.tokenFile()+".moved"))
 	c.run("status").Exits(2, "RKE2_TOKEN")
 	c.must(os.Rename(rke2.tokenFile()+".moved", rke2.tokenFile()))
-	withToken("K10"+strings.Repeat("0", 64)+"::server:"+supervisorPassword, "prepare").Exits(2, "does not match the hash in the token")
+	withToken("K10"+strings.Repeat("0", 64)+"::server:"+supervisorPassword,
+		"prepare").Exits(2, "does not match the hash in the token")
 	withToken(supervisorPassword, "prepare", "--insecure-skip-tls-verify").Exits(2, "names a CA")
 	equal(t, "tokens sent before the CA was verified", rke2.sawToken.Load(), 0)
 	withToken("wrong", "status").Exits(2, "rejected the token")
@@ -98,7 +101,9 @@ func TestRKE2Guards(t *testing.T) {
 	rke2.setUnready(0)
 	// This rewrite outlasts the timeout, and sends no Event.
 	rke2.pause.Store(int64(100 * time.Millisecond))
-	c.run("reencrypt", "--wait=false", "--wait-timeout=10s", token).Exits(0, "Retired old", "rke2 on cp1").Lacks("backups")
+	c.run("reencrypt", "--wait=false", "--wait-timeout=10s", token).
+		Exits(0, "Retired old", "rke2 on cp1").
+		Lacks("backups")
 	c.finishedWith(newKey)
 	c.readsBackAfterRestart()
 
@@ -111,7 +116,8 @@ func TestRKE2Guards(t *testing.T) {
 	reload := c.reloadFlagFor(rke2.restart)
 	c.takeReloads()
 	for _, command := range []string{"prepare", "rotate", "reencrypt", "reencrypt --keep-old-keys", "rotate-keys"} {
-		c.refused(append(words(command), token, reload), "do not restart", rke2.dataDir+"/server/cred/encryption-config.json")
+		c.refused(append(words(command), token, reload), "do not restart",
+			rke2.dataDir+"/server/cred/encryption-config.json")
 	}
 	c.run("status", "--check", token).Exits(1, "do not restart")
 	c.runWithoutConfig("status", "--check").Exits(1, "do not restart")
@@ -120,7 +126,8 @@ func TestRKE2Guards(t *testing.T) {
 
 func TestALoneK3sServerNeedsOnlyItsKubeconfig(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, testplane.Options{AutomaticReload: true, EncryptionConfig: supervisorConfig([]string{"old"})}, 20)
+	c := newCluster(t, testplane.Options{AutomaticReload: true, EncryptionConfig: supervisorConfig([]string{"old"})},
+		20)
 	c.underSupervisor("k3s", "cp1")
 	t.Log(c.runWithoutConfig("rotate-keys", "--yes").Exits(0, "Verified", "Retired old").Lacks("backups"))
 	c.finishedWith(c.status().ActiveKey)

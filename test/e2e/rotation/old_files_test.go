@@ -44,7 +44,9 @@ func TestAServerComesBackWithTheOldFileDuringTheRewrite(t *testing.T) {
 	})
 	c.loadOn(cp2, previous)
 	namespace, name := testplane.SecretName(0)
-	_, err := cp2.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, "application/merge-patch+json", []byte("{}"), metav1.PatchOptions{})
+	_, err := cp2.Client.CoreV1().
+		Secrets(namespace).
+		Patch(t.Context(), name, "application/merge-patch+json", []byte("{}"), metav1.PatchOptions{})
 	c.must(err)
 	c.loadOn(cp2, current)
 	wait().Exits(0, "Rewriting again", "Retired old")
@@ -54,7 +56,8 @@ func TestAServerComesBackWithTheOldFileDuringTheRewrite(t *testing.T) {
 	// After an hour the cluster forgets a server that is down. The user has not.
 	cp2.Kill()
 	c.kubectl("", "delete", "lease", "-n", "kube-system", "-l", "kubernetes.io/hostname=cp2")
-	c.refused(append(words("prepare"), c.serverFlags()...), "API server "+cp2.Config.Host+" is unreachable", "named with --apiserver")
+	c.refused(append(words("prepare"), c.serverFlags()...), "API server "+cp2.Config.Host+" is unreachable",
+		"named with --apiserver")
 }
 
 func TestFilesAndTimesBefore134(t *testing.T) {
@@ -63,7 +66,8 @@ func TestFilesAndTimesBefore134(t *testing.T) {
 		entry := strings.SplitN(string(testplane.EncryptionConfig(names...)), "resources:\n", 2)[1]
 		return append(testplane.EncryptionConfig("old"), strings.Replace(entry, "- secrets", "- configmaps", 1)...)
 	}
-	c := newCluster(t, testplane.Options{Version: "1.31.4", Servers: 2, EncryptionConfig: withConfigMapKeys("cm1", "cm2")}, 5)
+	c := newCluster(t,
+		testplane.Options{Version: "1.31.4", Servers: 2, EncryptionConfig: withConfigMapKeys("cm1", "cm2")}, 5)
 	with := func(args ...string) []string { return append(args, c.serverFlags()...) }
 	both := c.locations
 
@@ -80,7 +84,9 @@ func TestFilesAndTimesBefore134(t *testing.T) {
 	c.locations = both[:1]
 	c.run(with("prepare", "--assume-loaded", "--wait=false")...).Exits(0)
 	everyServer := c.reloadFlagFor(func(string, string) error { return c.Restart(t.Context()) })
-	c.run(with("prepare", everyServer)...).Exits(0, "not proven that every API server has loaded", "1 copies for 2 servers").Lacks("Every API server has loaded it")
+	c.run(with("prepare", everyServer)...).
+		Exits(0, "not proven that every API server has loaded", "1 copies for 2 servers").
+		Lacks("Every API server has loaded it")
 
 	// A rolling handout: copy, restart, next node.
 	prepared := []byte(c.config())

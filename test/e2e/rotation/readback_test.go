@@ -62,7 +62,9 @@ func TestTheFileOfACloneKeepsItsKey(t *testing.T) {
 	original := c.config()
 	c.must(os.WriteFile(clone, []byte(original), 0o600))
 	c.locations = []string{clone}
-	c.run("reencrypt", "--wait-timeout=2s").Exits(1, "add a harmless last line", "the old keys were kept", "for the same cluster").Lacks("nothing is lost", "Verified")
+	c.run("reencrypt", "--wait-timeout=2s").
+		Exits(1, "add a harmless last line", "the old keys were kept", "for the same cluster").
+		Lacks("nothing is lost", "Verified")
 	equal(t, "the clone's file is only marked", strings.HasPrefix(readFile(t, clone), original), true)
 
 	// A file that is handed to the server has the same names, and is seen to be loaded.
@@ -87,19 +89,23 @@ func TestStatusCountsAndAnUnrelatedWriteProvesNothing(t *testing.T) {
 	c.run("status", "--server", c.Config.Host, "--user=test", "--cluster=test", "--as=admin", "--as-group=system:masters").
 		Exits(0, "Next: kubectl secrets reencrypt --as admin --as-group system:masters --cluster test", "--server "+c.Config.Host, "--user test")
 
-	quick := harness.JSON[report](c.runWithoutConfig("reencrypt", "--read-back=false", "-o", "json").Exits(0, "not read back"))
+	quick := harness.JSON[report](
+		c.runWithoutConfig("reencrypt", "--read-back=false", "-o", "json").Exits(0, "not read back"))
 	equal(t, "without the read-back", fmt.Sprint(quick.Rewritten, quick.Verified), "27 false")
 
 	// The server has not loaded this, so there is nothing to rewrite.
 	c.write(testplane.EncryptionConfig("newer", "new"))
 	c.throughProxy().set(atPatch(5, func() {
 		namespace, name := testplane.SecretName(29)
-		_, err := c.Client.CoreV1().Secrets(namespace).Patch(t.Context(), name, "application/merge-patch+json", []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{})
+		_, err := c.Client.CoreV1().
+			Secrets(namespace).
+			Patch(t.Context(), name, "application/merge-patch+json", []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{})
 		if err != nil {
 			t.Error(err)
 		}
 	}))
-	idle := harness.JSON[report](c.runWithoutConfig("reencrypt", "--concurrency=1", "-o", "json").Exits(0, "no object was moved"))
+	idle := harness.JSON[report](
+		c.runWithoutConfig("reencrypt", "--concurrency=1", "-o", "json").Exits(0, "no object was moved"))
 	equal(t, "with an unrelated write", fmt.Sprint(idle.Rewritten, idle.Verified), "1 false")
 }
 
@@ -118,7 +124,8 @@ func TestNothingIsRestartedOrPassedWhileAnObjectIsUnreadable(t *testing.T) {
 	_, err := c.Etcd.Put(t.Context(), "/registry/secrets/default/zz", "k8s:enc:aescbc:v1:lost:"+strings.Repeat("x", 48))
 	c.must(err)
 	harness.Eventually(t, func() error {
-		if result := c.run("status", "--check"); result.Code != 1 || !strings.Contains(result.Stdout, "secrets/default/zz") {
+		if result := c.run("status", "--check"); result.Code != 1 ||
+			!strings.Contains(result.Stdout, "secrets/default/zz") {
 			return fmt.Errorf("it is not found: %s", result)
 		}
 		return nil

@@ -26,7 +26,8 @@ func TestWaitsForARealReloadAndDiagnosesARejectedFile(t *testing.T) {
 	c.locations = []string{mine}
 	c.write([]byte("resources: ["))
 	harness.Eventually(t, func() error {
-		if result := c.run("rotate", "--wait-timeout=5s").Exits(1, "waited 5s"); !strings.Contains(result.Stderr, "rejects the file") {
+		if result := c.run("rotate", "--wait-timeout=5s").
+			Exits(1, "waited 5s"); !strings.Contains(result.Stderr, "rejects the file") {
 			return fmt.Errorf("no diagnosis: %s", result)
 		}
 		return nil

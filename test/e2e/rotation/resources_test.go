@@ -31,13 +31,15 @@ spec:
 
 func (c *cluster) createWidget() {
 	c.t.Helper()
-	c.kubectl(`{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "password": "hunter2"}`, "create", "--raw=/apis/example.com/v1/widgets", "-f", "-")
+	c.kubectl(`{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "password": "hunter2"}`,
+		"create", "--raw=/apis/example.com/v1/widgets", "-f", "-")
 }
 
 // forceRemoveWidgets takes the CRD away and leaves its objects in etcd.
 func (c *cluster) forceRemoveWidgets() {
 	c.t.Helper()
-	_, err := c.Etcd.Delete(c.t.Context(), "/registry/apiextensions.k8s.io/customresourcedefinitions/widgets.example.com")
+	_, err := c.Etcd.Delete(c.t.Context(),
+		"/registry/apiextensions.k8s.io/customresourcedefinitions/widgets.example.com")
 	c.must(err)
 }
 
@@ -51,7 +53,10 @@ func TestAWildcardNeedsTheCountInEtcd(t *testing.T) {
 	t.Parallel()
 	everything := func(names ...string) []byte {
 		exempt := "resources:\n  - resources: [events]\n    providers: [{identity: {}}]\n  - resources:\n      - '*.*'\n"
-		return []byte(strings.Replace(string(testplane.EncryptionConfig(names...)), "resources:\n  - resources:\n      - secrets\n", exempt, 1))
+		return []byte(
+			strings.Replace(string(testplane.EncryptionConfig(names...)),
+				"resources:\n  - resources:\n      - secrets\n", exempt, 1),
+		)
 	}
 	c := newCluster(t, testplane.Options{EncryptionConfig: everything("old")}, 10)
 	c.installWidgets()
@@ -65,7 +70,8 @@ func TestAWildcardNeedsTheCountInEtcd(t *testing.T) {
 	c.refused(words("reencrypt"), "the wildcard *.*", "--allow-unserved-resources")
 	c.refused(withEtcd, "1 widgets.example.com under old (aescbc)", "/registry/example.com/widgets/w")
 	stored := c.status(c.etcdFlags()...).Stored
-	if text := fmt.Sprint(stored); !strings.Contains(text, "{secrets new 10}") || !strings.Contains(text, "{widgets.example.com old 1}") {
+	if text := fmt.Sprint(stored); !strings.Contains(text, "{secrets new 10}") ||
+		!strings.Contains(text, "{widgets.example.com old 1}") {
 		t.Fatalf("status counts %s", text)
 	}
 

@@ -22,7 +22,8 @@ import (
 func (c *cluster) crossRead(ctx context.Context) error {
 	for _, writer := range c.Servers {
 		secrets := writer.Client.CoreV1().Secrets("default")
-		secret, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "cross-"}}, metav1.CreateOptions{})
+		secret, err := secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "cross-"}},
+			metav1.CreateOptions{})
 		for i := 0; err == nil && i < len(c.Servers); i++ {
 			_, err = c.Servers[i].Client.CoreV1().Secrets("default").Get(ctx, secret.Name, metav1.GetOptions{})
 		}
@@ -52,7 +53,9 @@ func TestEveryServerMustAgree(t *testing.T) {
 	c.refused(words("prepare"), "API server cp2 is unreachable", "API server cp3 is unreachable", "--apiserver")
 	c.refused(words("prepare --ignore-apiserver cp2 --ignore-apiserver cp3"), "cp2 is unreachable")
 	equal(t, "agreement with servers out of reach", c.status().ServersAgree, nil)
-	equal(t, "with --apiserver", states(c.status("--apiserver", cp2.Config.Host, "--apiserver", cp3.Config.Host).Servers), "cp1:current cp2:current cp3:current")
+	equal(t, "with --apiserver",
+		states(c.status("--apiserver", cp2.Config.Host, "--apiserver", cp3.Config.Host).Servers),
+		"cp1:current cp2:current cp3:current")
 
 	c.throughBalancer(c.Servers...)
 	c.addNode("cp4.example.com", controlPlane)
@@ -73,8 +76,10 @@ func TestEveryServerMustAgree(t *testing.T) {
 	})
 	c.run("prepare", failing).Exits(1, "the reload command failed")
 	c.refused(words("rotate"), "API server cp3 differs: it still has the previous config")
-	c.runWithoutConfig("recover", "--encryption-config", cp1.EncryptionConfigPath, "--dry-run").Exits(0, "there are 1 copies for 3 servers")
-	equal(t, "who differs", states(harness.JSON[status](c.runWithoutConfig("status", "-o", "json")).Servers), "cp1:current cp2:current cp3:differs")
+	c.runWithoutConfig("recover", "--encryption-config", cp1.EncryptionConfigPath, "--dry-run").
+		Exits(0, "there are 1 copies for 3 servers")
+	equal(t, "who differs", states(harness.JSON[status](c.runWithoutConfig("status", "-o", "json")).Servers),
+		"cp1:current cp2:current cp3:differs")
 
 	c.takeReloads()
 	reload := c.reloadFlag()
@@ -82,7 +87,8 @@ func TestEveryServerMustAgree(t *testing.T) {
 	equal(t, "the reloads of a resumed run", fmt.Sprint(c.takeReloads()), "[localhost "+cp3.EncryptionConfigPath+"]")
 
 	prepared := c.config()
-	otherBytes := regexp.MustCompile(`(name: key-.*\s+secret: ).*`).ReplaceAllString(prepared, "${1}"+testplane.KeyBytes("impostor"))
+	otherBytes := regexp.MustCompile(`(name: key-.*\s+secret: ).*`).
+		ReplaceAllString(prepared, "${1}"+testplane.KeyBytes("impostor"))
 	c.must(os.WriteFile(cp3.EncryptionConfigPath, []byte(otherBytes), 0o600))
 	c.must(cp3.Restart(t.Context()))
 	c.refused(words("rotate"), "the copies of the config differ")
@@ -110,7 +116,8 @@ func TestEveryServerMustAgree(t *testing.T) {
 	for _, s := range []*testplane.Server{cp1, cp2} {
 		metrics, err := s.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
 		c.must(err)
-		share := regexp.MustCompile(`apiserver_request_total\{code="200".*resource="secrets".*verb="PATCH".*\} [3-5]\d\n`)
+		share := regexp.MustCompile(
+			`apiserver_request_total\{code="200".*resource="secrets".*verb="PATCH".*\} [3-5]\d\n`)
 		equal(t, s.Hostname+" took about half of the patches", share.Match(metrics), true)
 	}
 	c.finishedWith(newKey)
@@ -133,7 +140,8 @@ func rotateWithoutHashes(t *testing.T, version string) {
 	reload := c.reloadFlag()
 
 	// The user's word is for the config that was there, not for what the run writes.
-	c.run("rotate-keys", "--assume-loaded", "--wait=false").Exits(1, "Changed the config: add", "not every API server is proven to have loaded")
+	c.run("rotate-keys", "--assume-loaded", "--wait=false").
+		Exits(1, "Changed the config: add", "not every API server is proven to have loaded")
 	c.refused(words("rotate"), "has not started or reloaded since the config was written", "--assume-loaded")
 	c.run("rotate", "--assume-loaded", "--dry-run").Exits(0, "Would change the config: write with key-")
 	c.run("prepare", reload).Exits(0)
@@ -151,10 +159,13 @@ func rotateWithoutHashes(t *testing.T, version string) {
 	c.refused(words("reencrypt --assume-loaded"), "API server cp2 differs: it writes with old")
 	c.runWithoutConfig("reencrypt").Exits(1, "do not write alike")
 	probed := c.status("--probe").Servers
-	equal(t, "the probed servers", fmt.Sprint(probed[0].WriteKey, probed[0].Evidence, probed[1].WriteKey, probed[1].State), newKey+"probeolddiffers")
+	equal(t, "the probed servers",
+		fmt.Sprint(probed[0].WriteKey, probed[0].Evidence, probed[1].WriteKey, probed[1].State),
+		newKey+"probeolddiffers")
 
 	rotatedConfig := c.config()
-	otherBytes := regexp.MustCompile(`(name: key-.*\s+secret: ).*`).ReplaceAllString(rotatedConfig, "${1}"+testplane.KeyBytes("impostor"))
+	otherBytes := regexp.MustCompile(`(name: key-.*\s+secret: ).*`).
+		ReplaceAllString(rotatedConfig, "${1}"+testplane.KeyBytes("impostor"))
 	c.must(os.WriteFile(cp2.EncryptionConfigPath, []byte(otherBytes), 0o600))
 	c.must(cp2.Restart(t.Context()))
 	c.write([]byte(rotatedConfig))
@@ -186,7 +197,8 @@ func TestEnableAndDisable(t *testing.T) {
 	c.run("enable", "--dry-run").Exits(0, "Would go through 20 secrets")
 	c.run("status").Exits(2, "does not exist")
 
-	c.run("enable", "--wait=false").Exits(1, "--encryption-provider-config="+c.locations[0], "runs without an encryption config")
+	c.run("enable", "--wait=false").
+		Exits(1, "--encryption-provider-config="+c.locations[0], "runs without an encryption config")
 	c.allUnder(testplane.Plaintext)
 	enabled := c.report(0, "enable", reload)
 	equal(t, "encrypted and verified", fmt.Sprint(enabled.Rewritten, enabled.Verified), "20 true")

@@ -40,11 +40,20 @@ func startSSH(t *testing.T) sshHosts {
 	if os.Geteuid() == 0 {
 		harness.Must(t, os.MkdirAll("/run/sshd", 0o755))
 	}
-	harness.Capture(t, exec.CommandContext(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", h.path("key"))).Exits(0)
+	harness.Capture(t, exec.CommandContext(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", h.path("key"))).
+		Exits(0)
 	scripts := map[string]string{
-		"sshd_config": fmt.Sprintf("ListenAddress 127.0.0.1:%d\nHostKey %[2]s/key\nAuthorizedKeysFile %[2]s/key.pub\nStrictModes no\nUsePAM no\nUseDNS no\nPidFile none\n"+
-			"SetEnv PATH=%[2]s/remote:/usr/bin:/bin\nForceCommand echo Welcome; eval \"$SSH_ORIGINAL_COMMAND\"\n", port, h.dir),
-		"ssh_config": fmt.Sprintf("HostName 127.0.0.1\nPort %d\nIdentityFile %[2]s/key\nUserKnownHostsFile %[2]s/known\nStrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel ERROR\n", port, h.dir),
+		"sshd_config": fmt.Sprintf(
+			"ListenAddress 127.0.0.1:%d\nHostKey %[2]s/key\nAuthorizedKeysFile %[2]s/key.pub\nStrictModes no\nUsePAM no\nUseDNS no\nPidFile none\n"+
+				"SetEnv PATH=%[2]s/remote:/usr/bin:/bin\nForceCommand echo Welcome; eval \"$SSH_ORIGINAL_COMMAND\"\n",
+			port,
+			h.dir,
+		),
+		"ssh_config": fmt.Sprintf(
+			"HostName 127.0.0.1\nPort %d\nIdentityFile %[2]s/key\nUserKnownHostsFile %[2]s/known\nStrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel ERROR\n",
+			port,
+			h.dir,
+		),
 		// ssh takes no config from the environment, so a wrapper names it. It also logs, and can cut a link.
 		"ssh": fmt.Sprintf("#!/bin/sh\necho \"$*\" >> %[1]s/commands\n"+
 			"case \"$*\" in *' cp2 '*Replaces*) [ -e %[1]s/cut ] && { head -c 40 | %[2]s -F %[1]s/ssh_config \"$@\"; exit 255; };; esac\n"+
@@ -58,7 +67,8 @@ func startSSH(t *testing.T) sshHosts {
 	for name, text := range scripts {
 		harness.Must(t, os.WriteFile(h.path(name), []byte(text), 0o700))
 	}
-	process, err := testplane.StartProcess(exec.CommandContext(ctx, sshd, "-D", "-e", "-f", h.path("sshd_config")), h.path("log"))
+	process, err := testplane.StartProcess(exec.CommandContext(ctx, sshd, "-D", "-e", "-f", h.path("sshd_config")),
+		h.path("log"))
 	harness.Must(t, err)
 	t.Cleanup(process.Kill)
 	harness.Must(t, process.WaitUntil(ctx, time.Minute, func(ctx context.Context) error {
@@ -101,7 +111,10 @@ func (c *cluster) steadyTraffic(drained []sync.RWMutex) (stop func() (requests i
 		for turn := 0; running.Err() == nil; turn++ {
 			namespace, name := testplane.SecretName(turn % 20)
 			requests += through(turn%len(c.Servers), func(s *testplane.Server) error {
-				secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: map[string]string{"turn": fmt.Sprint(turn)}}
+				secret := &corev1.Secret{
+					ObjectMeta: metav1.ObjectMeta{Name: name},
+					StringData: map[string]string{"turn": fmt.Sprint(turn)},
+				}
 				_, err := s.Client.CoreV1().Secrets(namespace).Update(ctx, secret, metav1.UpdateOptions{})
 				return err
 			})
@@ -173,7 +186,8 @@ func TestThreeServersOverSSH(t *testing.T) {
 	equal(t, "the first backup of cp2", readFile(t, strings.TrimPrefix(r.Backups[0], "cp2:")), original)
 	commands := readFile(t, hosts.path("commands"))
 	equal(t, "sudo is used", strings.Contains(commands, "-- cp1 sudo -n sh -c"), true)
-	equal(t, "a key is on a command line", strings.Contains(commands, "secret: ") || strings.Contains(commands, testplane.KeyBytes("old")), false)
+	equal(t, "a key is on a command line",
+		strings.Contains(commands, "secret: ") || strings.Contains(commands, testplane.KeyBytes("old")), false)
 	c.remember()
 	c.finishedWith(r.NewKey)
 

@@ -24,7 +24,11 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	original := "# Ask the platform team before editing.\n" + string(testplane.EncryptionConfig("old"))
 	c := newCluster(t, testplane.Options{EncryptionConfig: []byte(original)}, 994)
 	for i := range 6 {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("special-", i)}, Immutable: new(i%2 == 0), Data: map[string][]byte{"v": []byte("small")}}
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("special-", i)},
+			Immutable:  new(i%2 == 0),
+			Data:       map[string][]byte{"v": []byte("small")},
+		}
 		if i < 3 {
 			secret.Data["v"] = bytes.Repeat([]byte{byte(i)}, 1<<20)
 		}
@@ -39,9 +43,11 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	c.as("kubectl-secrets-rotate")
 	reload := c.reloadFlag()
 
-	c.run("status").Exits(0, "Encryption: on", "Rotation: none is under way", "all have the same config", "kubectl secrets rotate-keys")
+	c.run("status").
+		Exits(0, "Encryption: on", "Rotation: none is under way", "all have the same config", "kubectl secrets rotate-keys")
 	c.refused(words("rotate"), "stage start", "kubectl secrets prepare")
-	c.run("rotate-keys", "--dry-run").Exits(0, "Would change the config: add key-", "Would go through 1000 secrets", "retire old (aescbc)")
+	c.run("rotate-keys", "--dry-run").
+		Exits(0, "Would change the config: add key-", "Would go through 1000 secrets", "retire old (aescbc)")
 	equal(t, "the config after a dry run", c.config(), original)
 
 	c.run("prepare", "--wait=false").Exits(0, "Back up the new key", "kubectl secrets rotate --encryption-config "+link)
@@ -68,7 +74,8 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	r := c.report(0, "reencrypt", "--chunk-size=70", "--wait=false")
 	equal(t, "the counts", [4]int{r.Total, r.Rewritten, r.Unchanged, len(r.Failed)}, [4]int{1000, 1000, 0, 0})
 	equal(t, "the outcome", fmt.Sprint(r.Verified, r.RetiredKeys, r.Stage), "true [old]reencrypt_finished")
-	equal(t, "the server's hash", r.Servers[0].ConfigHash, fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(withBothKeys))))
+	equal(t, "the server's hash", r.Servers[0].ConfigHash,
+		fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(withBothKeys))))
 	equal(t, "the user is recorded", strings.HasPrefix(r.User, "system:serviceaccount:"), true)
 	equal(t, "the backup", readFile(t, r.Backups[0]), withBothKeys)
 
@@ -87,7 +94,8 @@ func TestThreeStepsMoveAThousandSecrets(t *testing.T) {
 	c.run("status", "--check", "--max-key-age=1ms").Exits(1, "over --max-key-age")
 	c.runWithoutConfig("status", "-o", "yaml").Exits(0, "stage: reencrypt_finished")
 	c.run("prepare").Exits(2, "missing permission to update leases")
-	c.kubectl("", "get", "events", "-n", "kube-system").Exits(0, "SecretsProgress", "SecretsUpdateComplete", "1000 rewritten")
+	c.kubectl("", "get", "events", "-n", "kube-system").
+		Exits(0, "SecretsProgress", "SecretsUpdateComplete", "1000 rewritten")
 	c.finishedWith(newKey)
 	c.readsBackAfterRestart()
 }
@@ -101,14 +109,16 @@ func TestRotateKeysMovesBetweenProvidersInJSON(t *testing.T) {
 
 	first := c.report(0, "rotate-keys", "--provider=secretbox", "--keep-old-keys", "--backup-dir", backups, reload)
 	c.allUnder(first.NewKey)
-	equal(t, "a run that keeps the old keys", fmt.Sprint(first.Verified, first.RetiredKeys, first.Stage), "true []rotate")
+	equal(t, "a run that keeps the old keys", fmt.Sprint(first.Verified, first.RetiredKeys, first.Stage),
+		"true []rotate")
 	equal(t, "the backups' folder", filepath.Dir(first.Backups[0]), backups)
 
 	second := c.report(0, "rotate-keys", "--provider=aesgcm", "--min-key-age=0", reload)
 	equal(t, "the retired keys", fmt.Sprint(second.RetiredKeys), fmt.Sprint([]string{first.NewKey, "old"}))
 	stored, err := c.Etcd.Get(t.Context(), "/registry/secrets/team-0/secret-000000")
 	c.must(err)
-	equal(t, "the provider in etcd", bytes.HasPrefix(stored.Kvs[0].Value, []byte("k8s:enc:aesgcm:v1:"+second.NewKey)), true)
+	equal(t, "the provider in etcd", bytes.HasPrefix(stored.Kvs[0].Value, []byte("k8s:enc:aesgcm:v1:"+second.NewKey)),
+		true)
 
 	finished := c.config()
 	c.run("rotate-keys", reload).Exits(0, "no new rotation starts")
@@ -126,7 +136,8 @@ func TestFinishesARotationBegunByHand(t *testing.T) {
 	c.run("rotate", "--key=manual", c.reloadFlag()).Exits(0, "writing with manual", "kubectl secrets reencrypt")
 
 	narrowed := c.report(0, "reencrypt", "-n", "team-1")
-	equal(t, "a run in one namespace", fmt.Sprint(narrowed.Rewritten, narrowed.RetiredKeys, narrowed.Verified), "2 [] false")
+	equal(t, "a run in one namespace", fmt.Sprint(narrowed.Rewritten, narrowed.RetiredKeys, narrowed.Verified),
+		"2 [] false")
 	c.kubectl("", "label", "secret", "-n", "team-2", "secret-000002", "tier=web")
 	c.remember()
 	narrowed = c.report(0, "reencrypt", "-l", "tier=web")
@@ -165,7 +176,8 @@ func TestWithoutAConfig(t *testing.T) {
 	r, _ = reencrypt(c.etcdFlags()...)
 	equal(t, "as an administrator", fmt.Sprint(r.Rewritten, r.Verified, r.ActiveKey, r.RetiredKeys), "30 truenewer[]")
 	s := harness.JSON[status](c.runWithoutConfig("status", "-o", "json").Exits(0))
-	equal(t, "what the server reveals", fmt.Sprint(s.ActiveKey, *s.Enabled, *s.ServersAgree, s.Stage), "newertrue trueunknown")
+	equal(t, "what the server reveals", fmt.Sprint(s.ActiveKey, *s.Enabled, *s.ServersAgree, s.Stage),
+		"newertrue trueunknown")
 	c.allUnder("newer")
 	c.readsBack()
 }

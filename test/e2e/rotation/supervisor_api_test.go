@@ -108,7 +108,11 @@ func newSupervisorKey() string { return "aescbckey-" + time.Now().UTC().Format(t
 func (s *supervisor) begin(stage string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	needs := map[string][]string{"prepare": {"start", "reencrypt_finished"}, "rotate": {"prepare"}, "reencrypt_active": {"rotate"}}
+	needs := map[string][]string{
+		"prepare":          {"start", "reencrypt_finished"},
+		"rotate":           {"prepare"},
+		"reencrypt_active": {"rotate"},
+	}
 	if !s.agreed() || !slices.Contains(needs[stage], s.stage()) {
 		return os.ErrInvalid
 	}
@@ -135,7 +139,14 @@ func (s *supervisor) beginOwnRotation() error {
 		return err
 	}
 	files := s.nodes["cp1"].disk
-	return s.write("cp1", keyFiles{keys: append([]string{newSupervisorKey()}, files.keys...), stage: files.stage, version: files.version + 1})
+	return s.write(
+		"cp1",
+		keyFiles{
+			keys:    append([]string{newSupervisorKey()}, files.keys...),
+			stage:   files.stage,
+			version: files.version + 1,
+		},
+	)
 }
 
 // serialPass sends no Events of its progress, like a real one that is past its first 1,250 Secrets.
@@ -151,9 +162,15 @@ func (s *supervisor) serialPass(ctx context.Context) error {
 	}
 	if err != nil {
 		_, _ = s.c.Client.CoreV1().Events("default").Create(ctx, &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: "cp1-"}, InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: "cp1"},
-			Source: corev1.EventSource{Component: "reencrypt-controller"}, Type: corev1.EventTypeWarning,
-			Reason: "SecretsUpdateError", Message: fmt.Sprint("failed to update secret: ", err), LastTimestamp: metav1.Now(),
+			ObjectMeta: metav1.ObjectMeta{
+				GenerateName: "cp1-",
+			},
+			InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: "cp1"},
+			Source:         corev1.EventSource{Component: "reencrypt-controller"},
+			Type:           corev1.EventTypeWarning,
+			Reason:         "SecretsUpdateError",
+			Message:        fmt.Sprint("failed to update secret: ", err),
+			LastTimestamp:  metav1.Now(),
 		}, metav1.CreateOptions{})
 		return err
 	}

@@ -62,8 +62,12 @@ func supervisorConfig(keys []string) []byte {
 	for _, name := range keys {
 		listed = append(listed, fmt.Sprintf(`{"name":%q,"secret":%q}`, name, testplane.KeyBytes(name)))
 	}
-	return fmt.Appendf(nil, `{"kind":"EncryptionConfiguration","apiVersion":"apiserver.config.k8s.io/v1","resources":[{"resources":["secrets"],`+
-		`"providers":[{"aescbc":{"keys":[%s]}},{"identity":{}}]}]}`, strings.Join(listed, ","))
+	return fmt.Appendf(
+		nil,
+		`{"kind":"EncryptionConfiguration","apiVersion":"apiserver.config.k8s.io/v1","resources":[{"resources":["secrets"],`+
+			`"providers":[{"aescbc":{"keys":[%s]}},{"identity":{}}]}]}`,
+		strings.Join(listed, ","),
+	)
 }
 
 func nodeName(i int) string { return fmt.Sprint("cp", i+1) }
@@ -100,7 +104,10 @@ func (c *cluster) underSupervisor(program string, names ...string) *supervisor {
 	}
 	c.locations = []string{program + "://" + front}
 	c.must(os.Mkdir(filepath.Dir(s.tokenFile()), 0o700))
-	c.must(os.WriteFile(s.tokenFile(), fmt.Appendf(nil, "K10%x::server:%s\r\n", sha256.Sum256(c.CA.CertPEM()), supervisorPassword), 0o600))
+	c.must(
+		os.WriteFile(s.tokenFile(),
+			fmt.Appendf(nil, "K10%x::server:%s\r\n", sha256.Sum256(c.CA.CertPEM()), supervisorPassword), 0o600),
+	)
 	return s
 }
 
@@ -135,7 +142,9 @@ func (s *supervisor) show(name, stage string) error {
 
 func (s *supervisor) annotate(name, annotation, value string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"%s.io/%s":%q}}}`, s.program, annotation, value)
-	_, err := s.c.Client.CoreV1().Nodes().Patch(s.c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := s.c.Client.CoreV1().
+		Nodes().
+		Patch(s.c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 

@@ -108,7 +108,8 @@ func (c *Contents) issuer(chain []*x509.Certificate, now time.Time) *x509.Certif
 
 func signed(issuer, certificate *x509.Certificate) bool {
 	return bytes.Equal(issuer.RawSubject, certificate.RawIssuer) &&
-		issuer.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate, certificate.Signature) == nil
+		issuer.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate,
+			certificate.Signature) == nil
 }
 
 // IsSelfSigned reports whether the certificate is a root, or a leaf without a CA.

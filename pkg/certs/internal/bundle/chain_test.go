@@ -104,7 +104,11 @@ func TestReviewTellsAGapFromAnUnknownRoot(t *testing.T) {
 		{name: "a gap", stored: pairs{leaf, upper}},
 		{name: "expired intermediate", stored: pairs{leaf, lapsedIssuer}},
 	} {
-		path, err := Trust{UnknownRoot: true, Also: certificates(c.also), Elsewhere: certificates(c.elsewhere)}.Review(certificates(c.stored), time.Now())
+		path, err := Trust{
+			UnknownRoot: true,
+			Also:        certificates(c.also),
+			Elsewhere:   certificates(c.elsewhere),
+		}.Review(certificates(c.stored), time.Now())
 		if len(path.Needed) != c.needed || (err == nil) != (c.needed > 0) {
 			t.Errorf("%s: %d certificates are needed, %v", c.name, len(path.Needed), err)
 		}

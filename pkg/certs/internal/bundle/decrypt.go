@@ -25,7 +25,8 @@ func decryptBlock(block *pem.Block, passphrase []byte) (crypto.Signer, error) {
 	if block.Type == "ENCRYPTED PRIVATE KEY" {
 		return decryptPKCS8(block.Bytes, passphrase)
 	}
-	if cipher, _, _ := strings.Cut(block.Headers["DEK-Info"], ","); cipherName.MatchString(cipher) && !slices.Contains(pemCiphers, cipher) {
+	if cipher, _, _ := strings.Cut(block.Headers["DEK-Info"], ","); cipherName.MatchString(cipher) &&
+		!slices.Contains(pemCiphers, cipher) {
 		return nil, unsupportedCipher(cipher)
 	}
 	if len(passphrase) == 0 {

@@ -29,7 +29,8 @@ func Unusable(leaf *x509.Certificate) []string {
 
 // Usages returns the sides of a TLS connection that the leaf may take.
 func Usages(leaf *x509.Certificate) []string {
-	unlimited := len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
+	unlimited := len(leaf.ExtKeyUsage)+len(leaf.UnknownExtKeyUsage) == 0 ||
+		slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny)
 	usages := []string{}
 	if unlimited || slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
 		usages = append(usages, "serverAuth")
@@ -51,7 +52,8 @@ func Bearing(authorities, chain []*x509.Certificate) []*x509.Certificate {
 	const few = 4
 	var kept []*x509.Certificate
 	for i, ca := range authorities {
-		isIssuer := slices.ContainsFunc(chain, func(link *x509.Certificate) bool { return bytes.Equal(link.RawIssuer, ca.RawSubject) })
+		isIssuer := slices.ContainsFunc(chain,
+			func(link *x509.Certificate) bool { return bytes.Equal(link.RawIssuer, ca.RawSubject) })
 		if (i < few || isIssuer) && !slices.ContainsFunc(kept, ca.Equal) {
 			kept = append(kept, ca)
 		}

@@ -30,7 +30,8 @@ func (c *Contents) Add(data, passphrase []byte) error {
 	}
 	// Text can start with the byte of a SEQUENCE, "0", but no PEM is one SEQUENCE to its end.
 	var outer asn1.RawValue
-	if rest, err := asn1.Unmarshal(data, &outer); err == nil && outer.Tag == asn1.TagSequence && !bytes.Contains(rest, []byte("-----")) {
+	if rest, err := asn1.Unmarshal(data, &outer); err == nil && outer.Tag == asn1.TagSequence &&
+		!bytes.Contains(rest, []byte("-----")) {
 		return nameCurve(c.addDER(data, outer, passphrase), data)
 	}
 	blocks, err := material.Blocks(data)
@@ -40,7 +41,9 @@ func (c *Contents) Add(data, passphrase []byte) error {
 		}
 		// Azure Key Vault hands out PKCS#12 as bare base64.
 		text, _ := files.Text(data)
-		if der, err := base64.StdEncoding.AppendDecode(nil, bytes.Join(bytes.Fields(text), nil)); err == nil && len(der) > 1 && der[0] == 0x30 && der[1] >= 0x80 {
+		if der, err := base64.StdEncoding.AppendDecode(nil,
+			bytes.Join(bytes.Fields(text), nil)); err == nil && len(der) > 1 && der[0] == 0x30 &&
+			der[1] >= 0x80 {
 			return c.Add(der, passphrase)
 		}
 		if material.SlipOf(err) == material.NotPEM {
@@ -66,7 +69,8 @@ const trustedCertificate = "TRUSTED CERTIFICATE"
 var errUnknownFormat = errors.New("is not PEM, DER, PKCS#7 or PKCS#12, or is cut short")
 
 func isUseful(block *pem.Block) bool {
-	return material.IsCertificate(block) || material.IsPrivateKey(block) || block.Type == "PKCS7" || block.Type == trustedCertificate
+	return material.IsCertificate(block) || material.IsPrivateKey(block) || block.Type == "PKCS7" ||
+		block.Type == trustedCertificate
 }
 
 func (c *Contents) addBlock(block *pem.Block, passphrase []byte) error {
@@ -143,7 +147,9 @@ func (c *Contents) addCertificates(certificates ...*x509.Certificate) {
 }
 
 func (c *Contents) addKey(key crypto.Signer, err error) error {
-	if err == nil && !slices.ContainsFunc(c.Keys, func(other crypto.Signer) bool { return material.SameKey(key.Public(), other.Public()) }) {
+	if err == nil &&
+		!slices.ContainsFunc(c.Keys,
+			func(other crypto.Signer) bool { return material.SameKey(key.Public(), other.Public()) }) {
 		c.Keys = append(c.Keys, key)
 	}
 	return err

@@ -44,7 +44,11 @@ func pkcs7(certificates ...[]byte) []byte {
 	signed := signedData{ContentType: asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 7, 2}}
 	signed.Content.Digests = asn1.RawValue{Tag: asn1.TagSet, IsCompound: true}
 	signed.Content.Content = asn1.RawValue{Tag: asn1.TagSequence, IsCompound: true}
-	signed.Content.Certificates = asn1.RawValue{Class: asn1.ClassContextSpecific, IsCompound: true, Bytes: slices.Concat(certificates...)}
+	signed.Content.Certificates = asn1.RawValue{
+		Class:      asn1.ClassContextSpecific,
+		IsCompound: true,
+		Bytes:      slices.Concat(certificates...),
+	}
 	return must(asn1.Marshal(signed))
 }
 
@@ -57,15 +61,32 @@ type form struct {
 func forms() map[string]form {
 	sec1 := must(x509.MarshalECPrivateKey(leaf.Key.(*ecdsa.PrivateKey)))
 	encrypted := must(pkcs8.MarshalPrivateKey(leaf.Key, []byte(passphrase), nil))
-	legacy := must(x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", sec1, []byte(passphrase), x509.PEMCipherAES256)) //nolint:staticcheck // The form under test.
+	legacy := must(
+		x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", sec1, []byte(passphrase), x509.PEMCipherAES256),
+	) //nolint:staticcheck // The form under test.
 	issuers, p7 := []*x509.Certificate{issuer.Cert}, pkcs7(issuer.Cert.Raw, leaf.Cert.Raw)
 	return map[string]form{
-		"PEM, all twice":         {slices.Repeat(slices.Concat(leaf.KeyPEM(), leaf.CertPEM()), 2), 1, 1, false},
-		"PEM after a 0":          {slices.Concat([]byte("0 s:CN=leaf\n"), leaf.CertPEM()), 1, 0, false},
-		"SEC1 with parameters":   {slices.Concat(armour("EC PARAMETERS", []byte{1}), armour("EC PRIVATE KEY", sec1)), 0, 1, false},
-		"DER certificates":       {slices.Concat(leaf.Cert.Raw, issuer.Cert.Raw), 2, 0, false},
-		"TRUSTED CERTIFICATE":    {armour("TRUSTED CERTIFICATE", append(slices.Clone(leaf.Cert.Raw), 0x30, 0)), 1, 0, false},
-		"PKCS#12 in base64":      {base64.StdEncoding.AppendEncode(nil, must(pkcs12.Modern.Encode(leaf.Key, leaf.Cert, issuers, ""))), 2, 1, false},
+		"PEM, all twice": {slices.Repeat(slices.Concat(leaf.KeyPEM(), leaf.CertPEM()), 2), 1, 1, false},
+		"PEM after a 0":  {slices.Concat([]byte("0 s:CN=leaf\n"), leaf.CertPEM()), 1, 0, false},
+		"SEC1 with parameters": {
+			slices.Concat(armour("EC PARAMETERS", []byte{1}), armour("EC PRIVATE KEY", sec1)),
+			0,
+			1,
+			false,
+		},
+		"DER certificates": {slices.Concat(leaf.Cert.Raw, issuer.Cert.Raw), 2, 0, false},
+		"TRUSTED CERTIFICATE": {
+			armour("TRUSTED CERTIFICATE", append(slices.Clone(leaf.Cert.Raw), 0x30, 0)),
+			1,
+			0,
+			false,
+		},
+		"PKCS#12 in base64": {
+			base64.StdEncoding.AppendEncode(nil, must(pkcs12.Modern.Encode(leaf.Key, leaf.Cert, issuers, ""))),
+			2,
+			1,
+			false,
+		},
 		"DER SEC1":               {sec1, 0, 1, false},
 		"DER PKCS#8":             {must(x509.MarshalPKCS8PrivateKey(leaf.Key)), 0, 1, false},
 		"DER PKCS#7":             {p7, 2, 0, false},
@@ -94,10 +115,12 @@ func TestAddReadsEveryForm(t *testing.T) {
 					t.Errorf("with a wrong passphrase: %v", err)
 				}
 			}
-			if err := c.Add(f.data, given); err != nil || len(c.Certificates) != f.certificates || len(c.Keys) != f.keys {
+			if err := c.Add(f.data, given); err != nil || len(c.Certificates) != f.certificates ||
+				len(c.Keys) != f.keys {
 				t.Fatalf("got %d certificates, %d keys, %v", len(c.Certificates), len(c.Keys), err)
 			}
-			if f.keys > 0 && !material.Matches(c.Keys[0], leaf.Cert) || f.certificates > 0 && !slices.ContainsFunc(c.Certificates, leaf.Cert.Equal) {
+			if f.keys > 0 && !material.Matches(c.Keys[0], leaf.Cert) ||
+				f.certificates > 0 && !slices.ContainsFunc(c.Certificates, leaf.Cert.Equal) {
 				t.Error("it is not the leaf")
 			}
 		})

@@ -69,7 +69,8 @@ func (t Trust) complete(chain, input []*x509.Certificate, now time.Time) ([]*x50
 	}
 	paths, err := chain[0].Verify(options)
 	// macOS and Windows fetch missing intermediates, as most clients do not.
-	paths = slices.DeleteFunc(paths, func(path []*x509.Certificate) bool { return !Includes(chain, path[:len(path)-1]) })
+	paths = slices.DeleteFunc(paths,
+		func(path []*x509.Certificate) bool { return !Includes(chain, path[:len(path)-1]) })
 	if len(paths) > 0 {
 		path := slices.MinFunc(paths, func(a, b []*x509.Certificate) int { return len(a) - len(b) })
 		return chain, Path{Needed: path[:max(1, len(path)-1)], Root: path[len(path)-1]}, nil
@@ -152,14 +153,16 @@ func (t Trust) explainGap(chain []*x509.Certificate) error {
 
 // Includes reports whether every one of the links is in chain.
 func Includes(chain, links []*x509.Certificate) bool {
-	return !slices.ContainsFunc(links, func(link *x509.Certificate) bool { return !slices.ContainsFunc(chain, link.Equal) })
+	return !slices.ContainsFunc(links,
+		func(link *x509.Certificate) bool { return !slices.ContainsFunc(chain, link.Equal) })
 }
 
 // CheckValidity refuses a certificate that is expired or not yet valid.
 func CheckValidity(certificate *x509.Certificate, now time.Time) error {
 	switch material.ValidityAt(certificate, now, 0) {
 	case material.Expired:
-		return problem.Refusef("the certificate %s expired at %s", Label(certificate), certificate.NotAfter.Format(time.RFC3339))
+		return problem.Refusef("the certificate %s expired at %s", Label(certificate),
+			certificate.NotAfter.Format(time.RFC3339))
 	case material.NotYetValid:
 		return problem.Refusef("the certificate %s is not yet valid: it starts at %s, and the cluster's time is %s",
 			Label(certificate), certificate.NotBefore.Format(time.RFC3339), now.UTC().Format(time.RFC3339))

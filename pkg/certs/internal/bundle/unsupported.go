@@ -12,7 +12,8 @@ var errJavaKeyStore = errors.New("is a Java keystore (JKS or JCEKS), which is no
 	"convert it with 'keytool -importkeystore -deststoretype PKCS12'")
 
 func isJavaKeyStore(data []byte) bool {
-	return bytes.HasPrefix(data, []byte{0xfe, 0xed, 0xfe, 0xed}) || bytes.HasPrefix(data, []byte{0xce, 0xce, 0xce, 0xce})
+	return bytes.HasPrefix(data, []byte{0xfe, 0xed, 0xfe, 0xed}) ||
+		bytes.HasPrefix(data, []byte{0xce, 0xce, 0xce, 0xce})
 }
 
 // algorithm is one that the libraries reject without naming it.
@@ -68,11 +69,15 @@ func nameCurve(err error, der []byte) error {
 		return nil
 	}
 	if curve := firstNamed(curves, der); curve != "" {
-		return fmt.Errorf("uses the curve %s, which browsers and Kubernetes do not support; have it reissued with P-256, P-384 or RSA", curve)
+		return fmt.Errorf(
+			"uses the curve %s, which browsers and Kubernetes do not support; have it reissued with P-256, P-384 or RSA",
+			curve,
+		)
 	}
 	return err
 }
 
 func unsupportedCipher(name string) error {
-	return fmt.Errorf("is encrypted with the cipher %s, which is not supported; convert it with 'openssl pkey -aes256'", name)
+	return fmt.Errorf("is encrypted with the cipher %s, which is not supported; convert it with 'openssl pkey -aes256'",
+		name)
 }

@@ -29,7 +29,9 @@ func (s Stored) Remove(ctx context.Context) error { return s.archive.RemoveBacku
 
 // List returns the copies' backups, the oldest first, and an error for each copy whose backups
 // it could not list. Copies may share a folder, so it lists each backup once.
-func List(ctx context.Context, copies []location.Location, identities agefile.Identities, warn func(string)) (all []Stored, unlisted []error) {
+func List(
+	ctx context.Context, copies []location.Location, identities agefile.Identities, warn func(string),
+) (all []Stored, unlisted []error) {
 	for _, c := range copies {
 		var found []location.Backup
 		archive, err := location.ArchiveOf(c)
@@ -55,7 +57,9 @@ func List(ctx context.Context, copies []location.Location, identities agefile.Id
 }
 
 // SaveEncrypted stores a version of a copy as an age file among its backups.
-func SaveEncrypted(ctx context.Context, l location.Location, recipients agefile.Recipients, version *config.Config) (name string, err error) {
+func SaveEncrypted(
+	ctx context.Context, l location.Location, recipients agefile.Recipients, version *config.Config,
+) (name string, err error) {
 	archive, err := location.ArchiveOf(l)
 	if err != nil {
 		return "", err

@@ -33,7 +33,8 @@ func materials(specs string) (all []config.Material) {
 func configOf(specs string) string {
 	text := "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers:\n"
 	for _, m := range materials(specs) {
-		text += fmt.Sprintf("  - aescbc: {keys: [{name: %s, secret: %s}]}\n", m.Key.Name, base64.StdEncoding.EncodeToString(m.Bytes()))
+		text += fmt.Sprintf("  - aescbc: {keys: [{name: %s, secret: %s}]}\n", m.Key.Name,
+			base64.StdEncoding.EncodeToString(m.Bytes()))
 	}
 	return text + "  - identity: {}\n"
 }

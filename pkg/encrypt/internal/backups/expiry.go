@@ -65,7 +65,8 @@ func Expire(all []Source, p Policy) []Verdict {
 			}
 			verdicts[i].Delete, verdicts[i].Reason = false, "stored objects need "+keyOf(m).String()
 			if !holds(p.Needed, m) {
-				verdicts[i].Unsure, verdicts[i].Reason = true, "objects that were not checked may need "+keyOf(m).String()
+				verdicts[i].Unsure, verdicts[i].Reason = true, "objects that were not checked may need "+keyOf(
+					m).String()
 			}
 			left = append(left, backup.Keys...)
 		}

@@ -38,7 +38,8 @@ func TestRecipientsAreRememberedAddedToAndReplaced(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "enc.yaml")
 	copies := []location.Location{
 		locate(t, path, location.Options{BackupDir: t.TempDir()}),
-		locate(t, "command://vault", location.Options{BackupDir: t.TempDir(), Commands: location.Commands{Read: "true"}}),
+		locate(t, "command://vault",
+			location.Options{BackupDir: t.TempDir(), Commands: location.Commands{Read: "true"}}),
 	}
 	remember := func(r Recipients, err error) Recipients {
 		t.Helper()

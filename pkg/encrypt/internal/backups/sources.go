@@ -78,9 +78,11 @@ func ReadSources(paths []string, identities agefile.Identities) ([]Source, error
 		case err != nil:
 			return nil, fmt.Errorf("--from: %w", err)
 		case len(found) == 0:
-			return nil, problem.Failf("--from %s holds no key", path).Hintf("give an EncryptionConfiguration, a key (raw or base64), or a folder that has some")
+			return nil, problem.Failf("--from %s holds no key", path).
+				Hintf("give an EncryptionConfiguration, a key (raw or base64), or a folder that has some")
 		case !slices.ContainsFunc(found, func(s Source) bool { return !s.Locked }):
-			return nil, problem.Failf("--from %s is encrypted with age, and no --identity opens it", path).Hintf("pass the file that age-keygen wrote as --identity")
+			return nil, problem.Failf("--from %s is encrypted with age, and no --identity opens it", path).
+				Hintf("pass the file that age-keygen wrote as --identity")
 		}
 		sources = append(sources, found...)
 	}
@@ -124,7 +126,8 @@ func readTree(root string, identities agefile.Identities) ([]Source, error) {
 	var sources []Source
 	read := func(path string, limit int) error {
 		data, err := files.Read(path)
-		if s := OpenSource(path, data, identities); err == nil && (s.Locked || s.Config != nil || s.Keys != nil && len(data) <= limit) {
+		if s := OpenSource(path, data, identities); err == nil &&
+			(s.Locked || s.Config != nil || s.Keys != nil && len(data) <= limit) {
 			sources = append(sources, s)
 		}
 		return err

@@ -184,7 +184,8 @@ func (c *Cluster) User(ctx context.Context) string {
 	defer cancel()
 	version, review := authenticationv1.SchemeGroupVersion, &unstructured.Unstructured{}
 	review.SetGroupVersionKind(version.WithKind("SelfSubjectReview"))
-	review, err := c.Clients.Dynamic.Resource(version.WithResource("selfsubjectreviews")).Create(ctx, review, metav1.CreateOptions{})
+	review, err := c.Clients.Dynamic.Resource(version.WithResource("selfsubjectreviews")).
+		Create(ctx, review, metav1.CreateOptions{})
 	if err != nil {
 		return ""
 	}

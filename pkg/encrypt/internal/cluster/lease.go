@@ -30,7 +30,11 @@ func Permissions(traits rotation.Traits, dryRun bool) []kube.Permission {
 		return needed
 	}
 	if traits.Supervised {
-		events := kube.Permission{Verb: "list", Resource: schema.GroupResource{Resource: "events"}, Namespace: "default"}
+		events := kube.Permission{
+			Verb:      "list",
+			Resource:  schema.GroupResource{Resource: "events"},
+			Namespace: "default",
+		}
 		needed = append(append(needed, events), apiservers.ProbePermissions...)
 	}
 	return append(needed,
@@ -63,7 +67,11 @@ func (c *Cluster) Lock(ctx context.Context, command rotation.Command, lost func(
 	if err == nil {
 		c.reporter.Also = func(activity string, done, total int) {
 			c.lock.Report(lock.Progress{
-				Command: string(command), Activity: activity, Rewriting: activity == progress.Rewriting, Done: done, Total: total,
+				Command:   string(command),
+				Activity:  activity,
+				Rewriting: activity == progress.Rewriting,
+				Done:      done,
+				Total:     total,
 			})
 		}
 	}
@@ -130,7 +138,9 @@ func (c *Cluster) Renew(ctx context.Context, journal lock.Journal, restores int)
 func (c *Cluster) keepJournal(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), BestEffortTimeout)
 	defer cancel()
-	if text := c.Journal().Encode(); text != c.kept && history.Annotate(ctx, c.Clients.Core, lock.JournalAnnotation, text) == nil {
+	if text := c.Journal().
+		Encode(); text != c.kept &&
+		history.Annotate(ctx, c.Clients.Core, lock.JournalAnnotation, text) == nil {
 		c.kept = text
 	}
 }

@@ -23,13 +23,23 @@ func key(provider config.Provider, name string, filler byte) config.Material {
 	return config.NewMaterial(config.Key{Provider: provider, Name: name}, bytes.Repeat([]byte{filler}, 32))
 }
 
-var object = slices.Concat(protobufMagic,
-	must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Secret"}, Raw: []byte("data")}).Marshal()))
+var object = slices.Concat(
+	protobufMagic,
+	must(
+		(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Secret"}, Raw: []byte("data")}).Marshal(),
+	),
+)
 
 func TestAKeyringGoesByBytesAndNotByNames(t *testing.T) {
 	for _, provider := range []config.Provider{config.AESCBC, config.AESGCM, config.Secretbox} {
 		stored := must(Encrypt(t.Context(), key(provider, "a", 1), path, object))
-		namesake, renamed := Candidate{key(provider, "a", 2), "namesake"}, Candidate{key(config.AESCBC, "b", 1), "renamed"}
+		namesake, renamed := Candidate{
+			key(provider, "a", 2),
+			"namesake",
+		}, Candidate{
+			key(config.AESCBC, "b", 1),
+			"renamed",
+		}
 		if _, _, ok := NewKeyring([]Candidate{namesake}).Open(path, stored); ok {
 			t.Errorf("%s: a key of the same name opened it", provider)
 		}

@@ -129,7 +129,8 @@ const OwnConfig = "the config"
 // IsPlainObject leaves out what the API servers store for themselves, outside any resource.
 func IsPlainObject(resource schema.GroupResource, start []byte) bool {
 	return !slices.Contains([]string{"masterleases", "peerserverleases", "ranges"}, resource.Resource) &&
-		slices.ContainsFunc([][]byte{protobufMagic, cborMagic, []byte("{")}, func(magic []byte) bool { return bytes.HasPrefix(start, magic) })
+		slices.ContainsFunc([][]byte{protobufMagic, cborMagic, []byte("{")},
+			func(magic []byte) bool { return bytes.HasPrefix(start, magic) })
 }
 
 func (k Keyring) judge(resource schema.GroupResource, keys []config.Material, path string, stored []byte) Group {
@@ -163,15 +164,18 @@ func WorthShowing(findings []Finding, layout config.Layout) []Finding {
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return !shown[f.Resource] })
 	slices.SortFunc(findings, func(a, b Finding) int {
 		// Of two keys under one name, that of more values goes first: the second can be shadowed.
-		return cmp.Or(strings.Compare(a.Resource.String(), b.Resource.String()), strings.Compare(a.Key.String(), b.Key.String()),
-			b.Count-a.Count, strings.Compare(string(a.Outcome), string(b.Outcome)), strings.Compare(a.Opener.Fingerprint(), b.Opener.Fingerprint()))
+		return cmp.Or(strings.Compare(a.Resource.String(), b.Resource.String()),
+			strings.Compare(a.Key.String(), b.Key.String()), b.Count-a.Count,
+			strings.Compare(string(a.Outcome), string(b.Outcome)),
+			strings.Compare(a.Opener.Fingerprint(), b.Opener.Fingerprint()))
 	})
 	return findings
 }
 
 // With returns the findings that have one of the outcomes.
 func (e Examination) With(outcomes ...Outcome) []Finding {
-	return slices.DeleteFunc(slices.Clone(e.Findings), func(f Finding) bool { return !slices.Contains(outcomes, f.Outcome) })
+	return slices.DeleteFunc(slices.Clone(e.Findings),
+		func(f Finding) bool { return !slices.Contains(outcomes, f.Outcome) })
 }
 
 // Count is the number of values that have one of the outcomes.

@@ -55,7 +55,8 @@ func (f Facts) Find() (Finding, error) {
 	case f.Unread != nil:
 		failure := problem.Failf("cannot look for the encryption config: %w", f.Unread)
 		if apierrors.IsForbidden(f.Unread) {
-			return Finding{}, failure.Then("name each copy with --encryption-config, or bind the role for this", problem.Help("kubeadm"))
+			return Finding{}, failure.Then("name each copy with --encryption-config, or bind the role for this",
+				problem.Help("kubeadm"))
 		}
 		return Finding{}, failure
 	case len(f.Servers) > 0:
@@ -122,7 +123,8 @@ func (f Facts) findByNodeArgs(program string) (Finding, error) {
 	supervised := Finding{Supervisor: program}
 	for _, node := range f.ControlPlane {
 		var args []string
-		_ = json.Unmarshal([]byte(node.Annotations[program+".io/node-args"]), &args) // Without them, it has no file of the user's.
+		_ = json.Unmarshal([]byte(node.Annotations[program+".io/node-args"]),
+			&args) // Without them, it has no file of the user's.
 		const belowDataDir = "/server/cred/encryption-config.json"
 		file := argument(args, staticpod.ConfigFlag)
 		if !path.IsAbs(file) || strings.HasSuffix(file, belowDataDir) {

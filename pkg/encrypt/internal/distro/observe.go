@@ -74,8 +74,10 @@ func Observe(ctx context.Context, clients *kube.Clients) Facts {
 		func() {
 			f.OpenShift = core.RESTClient().Get().AbsPath("/apis/config.openshift.io").Do(ctx).Error() == nil
 			if f.OpenShift {
-				f.OpenShiftTopology = readOpenShift(ctx, clients, "infrastructures", "", "status", "controlPlaneTopology")
-				f.OpenShiftEncryption = readOpenShift(ctx, clients, "apiservers", "identity", "spec", "encryption", "type")
+				f.OpenShiftTopology = readOpenShift(ctx, clients, "infrastructures", "", "status",
+					"controlPlaneTopology")
+				f.OpenShiftEncryption = readOpenShift(ctx, clients, "apiservers", "identity", "spec", "encryption",
+					"type")
 			}
 		},
 		func() {
@@ -90,7 +92,12 @@ func Observe(ctx context.Context, clients *kube.Clients) Facts {
 		func() {
 			f.Hostnames = readHostnames(ctx, clients)
 			if f.Hostnames != nil {
-				_ = listNodes(&f.ServerNodes, metav1.ListOptions{LabelSelector: corev1.LabelHostname + " in (" + strings.Join(f.Hostnames, ",") + ")"})
+				_ = listNodes(
+					&f.ServerNodes,
+					metav1.ListOptions{
+						LabelSelector: corev1.LabelHostname + " in (" + strings.Join(f.Hostnames, ",") + ")",
+					},
+				)
 			}
 		},
 	}
@@ -121,9 +128,12 @@ func (f Facts) Without(names []string) Facts {
 			gone = append(gone, aliases...)
 		}
 	}
-	f.ControlPlane = slices.DeleteFunc(slices.Clone(f.ControlPlane), func(node corev1.Node) bool { return slices.Contains(gone, node.Name) })
-	f.Servers = slices.DeleteFunc(slices.Clone(f.Servers), func(server staticpod.Server) bool { return slices.Contains(gone, server.Node) })
-	f.Hostnames = slices.DeleteFunc(slices.Clone(f.Hostnames), func(host string) bool { return slices.Contains(gone, host) })
+	f.ControlPlane = slices.DeleteFunc(slices.Clone(f.ControlPlane),
+		func(node corev1.Node) bool { return slices.Contains(gone, node.Name) })
+	f.Servers = slices.DeleteFunc(slices.Clone(f.Servers),
+		func(server staticpod.Server) bool { return slices.Contains(gone, server.Node) })
+	f.Hostnames = slices.DeleteFunc(slices.Clone(f.Hostnames),
+		func(host string) bool { return slices.Contains(gone, host) })
 	return f
 }
 
@@ -150,7 +160,8 @@ func readFlags(ctx context.Context, clients *kube.Clients) (map[string]string, e
 }
 
 func readHostnames(ctx context.Context, clients *kube.Clients) (hostnames []string) {
-	leases, err := clients.Coordination.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "apiserver.kubernetes.io/identity=kube-apiserver"})
+	leases, err := clients.Coordination.Leases(metav1.NamespaceSystem).
+		List(ctx, metav1.ListOptions{LabelSelector: "apiserver.kubernetes.io/identity=kube-apiserver"})
 	if err != nil {
 		return nil
 	}

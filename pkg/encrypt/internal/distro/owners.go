@@ -58,76 +58,113 @@ var (
 		"roll out the control plane after each, and keep the old key until the Secrets are rewritten")
 )
 
-var owners = []Owner{{
-	Name: EKS, OutOfReach: true,
-	Steps: []problem.Advice{
-		step("AWS rotates a key of its own by itself; rotate one of yours in AWS KMS", "aws kms rotate-key-on-demand --key-id KEY"),
-		problem.Sayf("the API servers see no change, so rewriting moves nothing until the control plane is replaced, as by an upgrade"),
-		problem.Sayf("from 1.28 the key protects all API data, not only Secrets; never disable or delete it"),
+var owners = []Owner{
+	{
+		Name: EKS, OutOfReach: true,
+		Steps: []problem.Advice{
+			step("AWS rotates a key of its own by itself; rotate one of yours in AWS KMS",
+				"aws kms rotate-key-on-demand --key-id KEY"),
+			problem.Sayf(
+				"the API servers see no change, so rewriting moves nothing until the control plane is replaced, as by an upgrade",
+			),
+			problem.Sayf("from 1.28 the key protects all API data, not only Secrets; never disable or delete it"),
+		},
 	},
-}, {
-	Name: GKE, OutOfReach: true,
-	Steps: []problem.Advice{
-		step("make a new primary version of the cluster's key in Cloud KMS",
-			"gcloud kms keys versions create --primary --key KEY --keyring RING --location REGION"),
-		problem.Advise("give it three hours to take effect, then force a write of each Secret",
-			problem.Plugin("reencrypt", "--rewrite-all").Without("encryption-config")),
-		problem.Sayf("on Autopilot the system namespaces cannot be rewritten, so the old version must stay enabled"),
+	{
+		Name: GKE, OutOfReach: true,
+		Steps: []problem.Advice{
+			step("make a new primary version of the cluster's key in Cloud KMS",
+				"gcloud kms keys versions create --primary --key KEY --keyring RING --location REGION"),
+			problem.Advise("give it three hours to take effect, then force a write of each Secret",
+				problem.Plugin("reencrypt", "--rewrite-all").Without("encryption-config")),
+			problem.Sayf(
+				"on Autopilot the system namespaces cannot be rewritten, so the old version must stay enabled"),
+		},
 	},
-}, {
-	Name: AKS, OutOfReach: true,
-	Steps: []problem.Advice{
-		problem.Sayf("with the newer KMS data encryption, AKS follows a new key version and rewrites the Secrets by itself"),
-		step("with the legacy KMS, make a new version of the key in Key Vault, and give it to the cluster",
-			"az aks update --name CLUSTER --resource-group GROUP --enable-azure-keyvault-kms --azure-keyvault-kms-key-id KEY_ID"),
-		rewrite,
-		problem.Sayf("AKS needs the previous version until the next rotation: do not disable it or let it expire"),
+	{
+		Name: AKS, OutOfReach: true,
+		Steps: []problem.Advice{
+			problem.Sayf(
+				"with the newer KMS data encryption, AKS follows a new key version and rewrites the Secrets by itself"),
+			step(
+				"with the legacy KMS, make a new version of the key in Key Vault, and give it to the cluster",
+				"az aks update --name CLUSTER --resource-group GROUP --enable-azure-keyvault-kms --azure-keyvault-kms-key-id KEY_ID",
+			),
+			rewrite,
+			problem.Sayf("AKS needs the previous version until the next rotation: do not disable it or let it expire"),
+		},
 	},
-}, {
-	Name: OpenShift, OutOfReach: true,
-	path: regexp.MustCompile(`/etc/kubernetes/static-pod-resources/(.+/)?secrets/encryption-config/encryption-config$`),
-}, {
-	Name: Talos, OutOfReach: true, path: regexp.MustCompile(`/system/secrets/kubernetes/kube-apiserver/encryptionconfig\.yaml$`),
-	Steps: []problem.Advice{
-		problem.Sayf("before Talos 1.14 the key cannot be rotated: replacing it in the machine config makes every Secret unreadable"),
-		problem.Sayf("a cluster upgraded to 1.14 must first carry its key over into a KubeEtcdEncryptionConfig, " +
-			"under the name key2 for secretbox or key1 for aescbc"),
-		step("change the keys in that document", "talosctl patch machineconfig --patch @FILE"),
-		byHand, rewrite,
+	{
+		Name:       OpenShift,
+		OutOfReach: true,
+		path: regexp.MustCompile(
+			`/etc/kubernetes/static-pod-resources/(.+/)?secrets/encryption-config/encryption-config$`),
 	},
-}, {
-	Name: KOps, OutOfReach: true, path: regexp.MustCompile(`/srv/kubernetes/(kube-apiserver/)?encryptionconfig\.yaml$`),
-	Steps: []problem.Advice{
-		problem.Advise("store the changed config and roll it out",
-			problem.Shell("kops", "create", "secret", "encryptionconfig", "-f", "FILE", "--force").
-				And(problem.Shell("kops", "update", "cluster", "--yes")).
-				And(problem.Shell("kops", "rolling-update", "cluster", "--yes"))),
-		byHand, rewrite,
+	{
+		Name:       Talos,
+		OutOfReach: true,
+		path:       regexp.MustCompile(`/system/secrets/kubernetes/kube-apiserver/encryptionconfig\.yaml$`),
+		Steps: []problem.Advice{
+			problem.Sayf(
+				"before Talos 1.14 the key cannot be rotated: replacing it in the machine config makes every Secret unreadable",
+			),
+			problem.Sayf("a cluster upgraded to 1.14 must first carry its key over into a KubeEtcdEncryptionConfig, " +
+				"under the name key2 for secretbox or key1 for aescbc"),
+			step("change the keys in that document", "talosctl patch machineconfig --patch @FILE"),
+			byHand,
+			rewrite,
+		},
 	},
-}, {
-	Name: Gardener, OutOfReach: true,
-	path:  regexp.MustCompile(`/etc/kubernetes/etcd-encryption-secret/(.+/)?encryption-configuration\.yaml$`),
-	Steps: []problem.Advice{problem.Sayf("annotate the Shoot with gardener.cloud/operation=rotate-etcd-encryption-key")},
-}, {
-	Name: RKE1, path: regexp.MustCompile(`/etc/kubernetes/ssl/encryption\.yaml$`),
-	Steps: []problem.Advice{step("rotate with RKE", "rke encrypt rotate-key")},
-}, {
-	Name: Kubespray, KeyName: "key", path: regexp.MustCompile(`/(ssl|pki)/secrets_encryption\.yaml$`),
-	Steps: []problem.Advice{
-		problem.Sayf("kube_encrypt_secret_data in the inventory turns encryption on; each playbook run keeps the first key, but renames it"),
-		problem.Advise("rotate to that name, and run no playbook until this has finished", problem.Plugin("rotate-keys", "--key-name", "key")),
+	{
+		Name:       KOps,
+		OutOfReach: true,
+		path:       regexp.MustCompile(`/srv/kubernetes/(kube-apiserver/)?encryptionconfig\.yaml$`),
+		Steps: []problem.Advice{
+			problem.Advise("store the changed config and roll it out",
+				problem.Shell("kops", "create", "secret", "encryptionconfig", "-f", "FILE", "--force").
+					And(problem.Shell("kops", "update", "cluster", "--yes")).
+					And(problem.Shell("kops", "rolling-update", "cluster", "--yes"))),
+			byHand, rewrite,
+		},
 	},
-}, {
-	Name: KubeOne, path: regexp.MustCompile(`/etc/kubernetes/encryption-providers/[^/]+$`),
-	Steps: []problem.Advice{
-		step("set features.encryptionProviders in its manifest, and rotate", "kubeone apply --force-upgrade --rotate-encryption-key"),
+	{
+		Name:       Gardener,
+		OutOfReach: true,
+		path:       regexp.MustCompile(`/etc/kubernetes/etcd-encryption-secret/(.+/)?encryption-configuration\.yaml$`),
+		Steps: []problem.Advice{
+			problem.Sayf("annotate the Shoot with gardener.cloud/operation=rotate-etcd-encryption-key"),
+		},
 	},
-}, {
-	Name: ClusterAPI,
-	Steps: []problem.Advice{
-		problem.Sayf("a new machine gets the config from the KubeadmControlPlane's files, so change it there"), byHand, rewrite,
+	{
+		Name: RKE1, path: regexp.MustCompile(`/etc/kubernetes/ssl/encryption\.yaml$`),
+		Steps: []problem.Advice{step("rotate with RKE", "rke encrypt rotate-key")},
 	},
-}}
+	{
+		Name: Kubespray, KeyName: "key", path: regexp.MustCompile(`/(ssl|pki)/secrets_encryption\.yaml$`),
+		Steps: []problem.Advice{
+			problem.Sayf(
+				"kube_encrypt_secret_data in the inventory turns encryption on; each playbook run keeps the first key, but renames it",
+			),
+			problem.Advise("rotate to that name, and run no playbook until this has finished",
+				problem.Plugin("rotate-keys", "--key-name", "key")),
+		},
+	},
+	{
+		Name: KubeOne, path: regexp.MustCompile(`/etc/kubernetes/encryption-providers/[^/]+$`),
+		Steps: []problem.Advice{
+			step("set features.encryptionProviders in its manifest, and rotate",
+				"kubeone apply --force-upgrade --rotate-encryption-key"),
+		},
+	},
+	{
+		Name: ClusterAPI,
+		Steps: []problem.Advice{
+			problem.Sayf("a new machine gets the config from the KubeadmControlPlane's files, so change it there"),
+			byHand,
+			rewrite,
+		},
+	},
+}
 
 // openShiftSteps names every case that the facts leave open.
 func openShiftSteps(topology, encryption string) []problem.Advice {
@@ -218,11 +255,13 @@ func (f Facts) RefuseUnencrypted() error {
 
 // RefuseEdit explains why a copy of the config is not ours to edit.
 func (o Owner) RefuseEdit(what string) error {
-	return problem.Refusef("%s is rendered by %s, which would undo the edit and lose the new key", what, o.Name).With(o.Steps...).
+	return problem.Refusef("%s is rendered by %s, which would undo the edit and lose the new key", what, o.Name).
+		With(o.Steps...).
 		Hintf("if %s does not manage this file, pass --allow-managed-config", o.Name)
 }
 
 // RefuseCluster explains why no copy of the config can be found.
 func (o Owner) RefuseCluster() error {
-	return problem.Refusef("this cluster's encryption key belongs to %s, and only %[1]s can change it", o.Name).With(o.Steps...)
+	return problem.Refusef("this cluster's encryption key belongs to %s, and only %[1]s can change it", o.Name).
+		With(o.Steps...)
 }

@@ -18,9 +18,12 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 	}
 	configured := f.Servers[first]
 	if missing, err := staticpod.Unrecorded(f.ClusterConfiguration, configured.Setup); err == nil && missing != "" {
-		warning := problem.Sayf("an upgrade by kubeadm would drop %s from the API servers, which then could not read what is "+
-			"encrypted, unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it. Add it to your own kubeadm "+
-			"config file, from which the phase upload-config overwrites that ConfigMap, and ", missing)
+		warning := problem.Sayf(
+			"an upgrade by kubeadm would drop %s from the API servers, which then could not read what is "+
+				"encrypted, unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it. Add it to your own kubeadm "+
+				"config file, from which the phase upload-config overwrites that ConfigMap, and ",
+			missing,
+		)
 		if owner, managed := f.Owner(); managed {
 			warning.Text += "add it through " + string(owner.Name) + ", which writes it too"
 		} else {
@@ -35,11 +38,18 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 	for _, server := range f.Servers {
 		switch {
 		case server.ConfigFlag == "":
-			warn(problem.Plugin("enable"), "The API server on %s runs without the encryption config, which %s has at %s. "+
-				"It cannot read what the others encrypt. To give it --%s",
-				server.Node, configured.Node, configured.ConfigPath, staticpod.ConfigFlag)
+			warn(
+				problem.Plugin("enable"),
+				"The API server on %s runs without the encryption config, which %s has at %s. "+
+					"It cannot read what the others encrypt. To give it --%s",
+				server.Node,
+				configured.Node,
+				configured.ConfigPath,
+				staticpod.ConfigFlag,
+			)
 		case !server.Ready && server.ConfigPath != "":
-			warn(problem.Plugin("enable"), "The API server on %s is not ready. "+mayLackFile, server.Node, server.ConfigPath)
+			warn(problem.Plugin("enable"), "The API server on %s is not ready. "+mayLackFile, server.Node,
+				server.ConfigPath)
 		}
 	}
 	for _, node := range f.ControlPlane {
@@ -54,9 +64,15 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 // KMSWarnings are for a config with a KMS provider, whose socket the servers reach through a mount of its own.
 func (f Facts) KMSWarnings() []problem.Advice {
 	for _, server := range f.Servers {
-		if dirs := staticpod.OtherUnrecordedMounts(f.ClusterConfiguration, server); dirs != nil && f.ClusterConfiguration != "" {
-			return []problem.Advice{problem.Sayf("an upgrade by kubeadm would drop the mount of %s from the API servers, unless a patch of yours adds it. "+
-				"If the KMS plugin's socket is there, add it to apiServer.extraVolumes in the ConfigMap kubeadm-config.", strings.Join(dirs, ", "))}
+		if dirs := staticpod.OtherUnrecordedMounts(f.ClusterConfiguration, server); dirs != nil &&
+			f.ClusterConfiguration != "" {
+			return []problem.Advice{
+				problem.Sayf(
+					"an upgrade by kubeadm would drop the mount of %s from the API servers, unless a patch of yours adds it. "+
+						"If the KMS plugin's socket is there, add it to apiServer.extraVolumes in the ConfigMap kubeadm-config.",
+					strings.Join(dirs, ", "),
+				),
+			}
 		}
 	}
 	return nil
@@ -71,7 +87,8 @@ func (f Facts) LostFlag() problem.Advice {
 	}
 	if f.ClusterConfiguration != "" {
 		return problem.Advise(lately+"give them --"+staticpod.ConfigFlag+" back. If that file is not at "+
-			cmp.Or(f.PathForJoining(), DefaultPath)+", add --encryption-config node://NODE/PATH for each node", problem.Plugin("enable"))
+			cmp.Or(f.PathForJoining(),
+				DefaultPath)+", add --encryption-config node://NODE/PATH for each node", problem.Plugin("enable"))
 	}
 	return problem.Advise(lately+"do not turn encryption on anew: put --"+staticpod.ConfigFlag+
 		" and its mount back in their manifests; see", problem.Help("recovery"))

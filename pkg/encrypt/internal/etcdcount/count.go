@@ -64,7 +64,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		err = problem.Failf("etcd at %s did not answer: %w", strings.Join(options.Endpoints, ", "), err).
 			Hintf("check the endpoints, and that --etcd-cacert, --etcd-cert and --etcd-key are the ones that the API server uses")
 	case found.Count == 0:
-		err = problem.Failf("etcd holds no cluster under %s", s.prefix).Hintf("pass the API server's prefix as --etcd-prefix")
+		err = problem.Failf("etcd holds no cluster under %s", s.prefix).
+			Hintf("pass the API server's prefix as --etcd-prefix")
 	default:
 		return s, nil
 	}
@@ -169,7 +170,8 @@ func (c *Count) Holds(ctx context.Context, resource schema.GroupResource, namesp
 		}
 	}
 	for _, path := range paths {
-		if found, err := c.store.get(ctx, c.store.prefix+path, clientv3.WithCountOnly()); err != nil || found.Count > 0 {
+		if found, err := c.store.get(ctx, c.store.prefix+path, clientv3.WithCountOnly()); err != nil ||
+			found.Count > 0 {
 			return err == nil, err
 		}
 	}

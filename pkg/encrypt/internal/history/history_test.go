@@ -24,7 +24,16 @@ func TestOnlyTheLastRecordsAreKeptButAKeysAgeOutlivesThem(t *testing.T) {
 	for i := range Kept + 10 {
 		// Two runs end in each second.
 		at := start.Add(time.Duration(i/2) * time.Second)
-		data = appended(t, data, Record{FinishedAt: at, Total: i, Error: strings.Repeat("e", 1<<20), Keys: []Key{{Fingerprint: "a", Active: true, Since: at}}})
+		data = appended(
+			t,
+			data,
+			Record{
+				FinishedAt: at,
+				Total:      i,
+				Error:      strings.Repeat("e", 1<<20),
+				Keys:       []Key{{Fingerprint: "a", Active: true, Since: at}},
+			},
+		)
 	}
 	records, damaged := parse(data)
 	if len(data) != Kept+1 || !slices.Equal(damaged, []string{"note"}) || len(records[0].Error) != longestError {
@@ -41,10 +50,22 @@ func TestOnlyTheLastRecordsAreKeptButAKeysAgeOutlivesThem(t *testing.T) {
 }
 
 func TestAKeyOfUnknownAgeStaysSo(t *testing.T) {
-	data := appended(t, nil, Record{FinishedAt: start, Keys: []Key{{Fingerprint: "a", Active: true}, {Fingerprint: "b"}}})
-	data = appended(t, data, Record{FinishedAt: start, Keys: []Key{{Fingerprint: "a", Since: start}, {Fingerprint: "b", Since: start}, {Since: start}}})
+	data := appended(t, nil,
+		Record{FinishedAt: start, Keys: []Key{{Fingerprint: "a", Active: true}, {Fingerprint: "b"}}})
+	data = appended(
+		t,
+		data,
+		Record{
+			FinishedAt: start,
+			Keys:       []Key{{Fingerprint: "a", Since: start}, {Fingerprint: "b", Since: start}, {Since: start}},
+		},
+	)
 	records, _ := parse(data)
-	if a, b, none := Since(records, "a"), Since(records, "b"), Since(records, ""); !a.IsZero() || b.IsZero() || !none.IsZero() {
+	if a, b, none := Since(records, "a"), Since(
+		records,
+		"b",
+	), Since(records, ""); !a.IsZero() || b.IsZero() ||
+		!none.IsZero() {
 		t.Errorf("got %v, %v and %v", a, b, none)
 	}
 }

@@ -98,7 +98,8 @@ func (r Record) inherit(earlier []Record) Record {
 	r.Keys = slices.Clone(r.Keys)
 	for i, key := range r.Keys {
 		known := slices.ContainsFunc(earlier, func(e Record) bool {
-			return e.Error == "" && slices.ContainsFunc(e.Keys, func(k Key) bool { return k.Active && k.Fingerprint == key.Fingerprint })
+			return e.Error == "" &&
+				slices.ContainsFunc(e.Keys, func(k Key) bool { return k.Active && k.Fingerprint == key.Fingerprint })
 		})
 		if since := Since(earlier, key.Fingerprint); !since.IsZero() || known && key.Fingerprint != "" {
 			r.Keys[i].Since = since

@@ -38,7 +38,9 @@ type Log struct {
 }
 
 // Read returns the records, oldest first, and warns of any entry that is not one.
-func Read(ctx context.Context, core typedcorev1.ConfigMapsGetter, warnf func(format string, args ...any)) ([]Record, error) {
+func Read(
+	ctx context.Context, core typedcorev1.ConfigMapsGetter, warnf func(format string, args ...any),
+) ([]Record, error) {
 	stored, err := get(ctx, core)
 	if err != nil {
 		return nil, fmt.Errorf("reading the history: %w", err)
@@ -62,8 +64,11 @@ func Append(ctx context.Context, core typedcorev1.ConfigMapsGetter, r Record) er
 			return err
 		}
 		// Unlike a plain create, an apply can be permitted for this one name.
-		next := applycorev1.ConfigMap(Name, metav1.NamespaceSystem).WithResourceVersion(stored.ResourceVersion).WithData(data)
-		_, err = core.ConfigMaps(metav1.NamespaceSystem).Apply(ctx, next, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
+		next := applycorev1.ConfigMap(Name, metav1.NamespaceSystem).
+			WithResourceVersion(stored.ResourceVersion).
+			WithData(data)
+		_, err = core.ConfigMaps(metav1.NamespaceSystem).
+			Apply(ctx, next, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
 		return err
 	})
 }
@@ -96,7 +101,8 @@ func with(data map[string]string, r Record) (map[string]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encoding the record: %w", err)
 	}
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(data)), func(name string) bool { return slices.Contains(damaged, name) })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(data)),
+		func(name string) bool { return slices.Contains(damaged, name) })
 	next := map[string]string{}
 	for _, name := range slices.Concat(damaged, names[max(0, len(names)-Kept+1):]) {
 		next[name] = data[name]

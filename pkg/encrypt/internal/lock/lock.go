@@ -50,7 +50,9 @@ type Lock struct {
 
 // Acquire takes the Lease, or refuses if a living run holds it. It outwaits a dead one.
 // now is the API server's clock. lost is called if the Lease is taken away.
-func Acquire(ctx context.Context, clients *kube.Clients, now func() time.Time, progress Progress, lost func(error)) (*Lock, error) {
+func Acquire(
+	ctx context.Context, clients *kube.Clients, now func() time.Time, progress Progress, lost func(error),
+) (*Lock, error) {
 	host, _ := os.Hostname()
 	l := &Lock{
 		leases: clients.Coordination.Leases(Namespace), now: now,
@@ -175,7 +177,8 @@ func (l *Lock) update(ctx context.Context, change func(*coordinationv1.Lease)) e
 			// Either the reply to an earlier update was lost, or the Lease was.
 			lease, err = l.leases.Get(ctx, Name, metav1.GetOptions{})
 		}
-		if apierrors.IsNotFound(err) || err == nil && conflict && ptr.Deref(lease.Spec.HolderIdentity, "") != l.identity {
+		if apierrors.IsNotFound(err) ||
+			err == nil && conflict && ptr.Deref(lease.Spec.HolderIdentity, "") != l.identity {
 			return problem.Refusef("%w", ErrLost).Then("to see where it stands", problem.Plugin("status"))
 		}
 		if err != nil {

@@ -53,20 +53,24 @@ func (o *Objects) CountInEtcd(ctx context.Context, known []config.Key) (*etcdcou
 	for i, resource := range catalog.Resources {
 		served[i] = resource.GroupResource()
 	}
-	count, err := o.etcd.Take(ctx, served, known, func(done, total int) { o.Reporter.Count("Counting in etcd", done, total) })
+	count, err := o.etcd.Take(ctx, served, known,
+		func(done, total int) { o.Reporter.Count("Counting in etcd", done, total) })
 	if err != nil {
 		return nil, nil, err
 	}
 	var groups []rotation.Group
 	for group, tally := range count.Groups {
-		groups = append(groups, rotation.Group{Resource: group.Resource, Key: group.Key, Count: tally.Count, Example: tally.Example})
+		groups = append(groups,
+			rotation.Group{Resource: group.Resource, Key: group.Key, Count: tally.Count, Example: tally.Example})
 	}
 	rotation.SortGroups(groups)
 	return count, groups, nil
 }
 
 // CountRewritten also makes sure that the count was of all that the API has.
-func (o *Objects) CountRewritten(ctx context.Context, facts rotation.Facts, layout config.Layout) (rotation.Reading, error) {
+func (o *Objects) CountRewritten(
+	ctx context.Context, facts rotation.Facts, layout config.Layout,
+) (rotation.Reading, error) {
 	count, groups, err := o.CountInEtcd(ctx, layout.Keys())
 	reading := rotation.Reading{Groups: groups, Objects: map[schema.GroupResource]int{}}
 	if err != nil {
@@ -136,7 +140,9 @@ func (o *Objects) Examine(ctx context.Context, examine rotation.Examine) (decryp
 }
 
 // KeyCopies returns the encrypted copies of the config in a snapshot or, without one, in etcd if that is given.
-func (o *Objects) KeyCopies(ctx context.Context, snapshot string, identities agefile.Identities) (keycopy.Found, error) {
+func (o *Objects) KeyCopies(
+	ctx context.Context, snapshot string, identities agefile.Identities,
+) (keycopy.Found, error) {
 	if snapshot == "" && o.etcd == nil {
 		return keycopy.Found{}, nil
 	}
@@ -152,7 +158,8 @@ func (o *Objects) Unshadow(ctx context.Context, unshadow rotation.Unshadow) erro
 	for _, found := range unshadow.Objects {
 		keys := unshadow.Config.MaterialsOf(found.Resource)
 		for _, at := range found.Paths {
-			err := o.etcd.Swap(ctx, at, func(stored []byte) ([]byte, error) { return decrypt.Unshadow(ctx, keys, at, stored) })
+			err := o.etcd.Swap(ctx, at,
+				func(stored []byte) ([]byte, error) { return decrypt.Unshadow(ctx, keys, at, stored) })
 			if err != nil {
 				return fmt.Errorf("encrypting %s again: %w", at, err)
 			}

@@ -146,7 +146,11 @@ func (s *sampler) pick(ctx context.Context, resource schema.GroupVersionResource
 
 // findUnserved notes the CRDs whose objects no request can reach.
 func (s *sampler) findUnserved(ctx context.Context, catalog kube.Catalog) {
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	crds := schema.GroupVersionResource{
+		Group:    "apiextensions.k8s.io",
+		Version:  "v1",
+		Resource: "customresourcedefinitions",
+	}
 	defined, err := s.clients.Metadata.Resource(crds).List(ctx, metav1.ListOptions{})
 	for i := 0; err == nil && i < len(defined.Items); i++ {
 		if _, served := catalog.Find(schema.ParseGroupResource(defined.Items[i].Name)); !served {
@@ -195,7 +199,9 @@ func (s *sampler) get(ctx context.Context) (resources []schema.GroupResource) {
 			group.Go(func() error {
 				ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 				defer cancel()
-				_, err := s.clients.Metadata.Resource(resource).Namespace(object.Namespace).Get(ctx, object.Name, metav1.GetOptions{})
+				_, err := s.clients.Metadata.Resource(resource).
+					Namespace(object.Namespace).
+					Get(ctx, object.Name, metav1.GetOptions{})
 				if err != nil && !apierrors.IsNotFound(err) {
 					s.fail(resource.GroupResource(), err)
 				}
@@ -208,7 +214,9 @@ func (s *sampler) get(ctx context.Context) (resources []schema.GroupResource) {
 }
 
 // conclude enters the failures, the pass's too. Outside the config, one that is not about a key only leaves a gap.
-func (s *sampler) conclude(ctx context.Context, failed []rewrite.Failure, read rotation.ReadBack, into *rotation.Reading) {
+func (s *sampler) conclude(
+	ctx context.Context, failed []rewrite.Failure, read rotation.ReadBack, into *rotation.Reading,
+) {
 	for _, f := range failuresOf(slices.Concat(failed, s.failures)) {
 		f.Sampled = !read.Layout.Covers(schema.ParseGroupResource(f.Resource))
 		if f.Sampled && !f.Undecryptable {
@@ -228,7 +236,8 @@ func (s *sampler) conclude(ctx context.Context, failed []rewrite.Failure, read r
 	for _, f := range slices.CompactFunc(slices.Clone(into.Failures), func(a, b rotation.Failure) bool { return a.Resource == b.Resource }) {
 		// An object that was listed and cannot be read came from the cache.
 		resource, served := catalog.Find(schema.ParseGroupResource(f.Resource))
-		listed := slices.ContainsFunc(failed, func(f rewrite.Failure) bool { return f.Resource == resource.GroupResource() && !f.StopsList })
+		listed := slices.ContainsFunc(failed,
+			func(f rewrite.Failure) bool { return f.Resource == resource.GroupResource() && !f.StopsList })
 		if served && (listed || s.hasCache(ctx, resource.GroupVersionResource)) {
 			into.CachedAt[resource.GroupResource()] = pathOf(resource.GroupVersionResource)
 		}

@@ -49,7 +49,8 @@ func isWildcard(pattern schema.GroupResource) bool { return pattern.Resource == 
 
 // isStored is false of an aggregated API, which stores its own objects, and of events.k8s.io, a second view of Events.
 func isStored(r kube.Resource, aggregated []string) bool {
-	return r.Supports("list") && r.Supports("patch") && r.Group != "events.k8s.io" && !slices.Contains(aggregated, r.Group)
+	return r.Supports("list") && r.Supports("patch") && r.Group != "events.k8s.io" &&
+		!slices.Contains(aggregated, r.Group)
 }
 
 // scopeOf matches a layout against what is served.
@@ -61,16 +62,19 @@ func scopeOf(layout config.Layout, catalog kube.Catalog, aggregated []string, na
 		}
 	}
 	for version, err := range catalog.Failed {
-		if slices.ContainsFunc(layout.Patterns(), func(p schema.GroupResource) bool { return p.Group == "*" || p.Group == version.Group }) {
+		if slices.ContainsFunc(layout.Patterns(),
+			func(p schema.GroupResource) bool { return p.Group == "*" || p.Group == version.Group }) {
 			reason := problem.Sayf("discovery of %s failed: %v", version, err)
 			sc.undiscovered = append(sc.undiscovered, rotation.Failure{Resource: "*." + version.Group, Reason: reason})
 		}
 	}
-	slices.SortFunc(sc.undiscovered, func(a, b rotation.Failure) int { return strings.Compare(a.Reason.Text, b.Reason.Text) })
+	slices.SortFunc(sc.undiscovered,
+		func(a, b rotation.Failure) int { return strings.Compare(a.Reason.Text, b.Reason.Text) })
 	for _, pattern := range layout.Patterns() {
 		r, served := catalog.Find(pattern)
 		if isWildcard(pattern) {
-			sc.unlisted = append(sc.unlisted, fmt.Sprintf("the wildcard *.%s also covers what a removed CRD or API left behind", pattern.Group))
+			sc.unlisted = append(sc.unlisted,
+				fmt.Sprintf("the wildcard *.%s also covers what a removed CRD or API left behind", pattern.Group))
 		} else if !served || !r.Supports("list") || !r.Supports("patch") || slices.Contains(aggregated, r.Group) {
 			sc.unlisted = append(sc.unlisted, fmt.Sprintf("%s is in the config but is not served", pattern))
 		}

@@ -232,7 +232,8 @@ func (p *planner) offer(resource schema.GroupResource, source string, keys []con
 	for _, m := range keys {
 		// A KMS provider whose plugin is gone would keep the servers from becoming ready.
 		if m.Key.Provider.IsLocal() {
-			p.add(Addition{Resource: resource, Candidate: decrypt.Candidate{Material: m, Source: source}, Proof: Untried})
+			p.add(
+				Addition{Resource: resource, Candidate: decrypt.Candidate{Material: m, Source: source}, Proof: Untried})
 		}
 	}
 }

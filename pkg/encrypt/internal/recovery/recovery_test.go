@@ -52,7 +52,8 @@ func configOf(specs string) *config.Config {
 		case m.Key.Provider.IsKMS():
 			text += "  - kms: {apiVersion: v2, name: " + m.Key.Name + ", endpoint: 'unix:///kms.sock'}\n"
 		default:
-			text += fmt.Sprintf("  - %s:\n      keys:\n      - name: %q # kept\n        secret: %s\n", m.Key.Provider, m.Key.Name, base64.StdEncoding.EncodeToString(m.Bytes()))
+			text += fmt.Sprintf("  - %s:\n      keys:\n      - name: %q # kept\n        secret: %s\n", m.Key.Provider,
+				m.Key.Name, base64.StdEncoding.EncodeToString(m.Bytes()))
 		}
 	}
 	return must(config.Parse([]byte(text)))
@@ -81,7 +82,11 @@ func (s store) Scan(_ context.Context, visit func(string, []byte)) error {
 	return nil
 }
 
-var object = append([]byte("k8s\x00"), must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Secret"}, Raw: []byte("data")}).Marshal())...)
+var object = append(
+	[]byte("k8s\x00"),
+	must(
+		(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Secret"}, Raw: []byte("data")}).Marshal(),
+	)...)
 
 func (s store) put(folder, spec string) string {
 	path, m := fmt.Sprintf("/registry/%s/ns/o%d", folder, len(s)), material(spec)
@@ -140,7 +145,10 @@ func TestTheStoredBytesDecideWhichKeyIsAdded(t *testing.T) {
 				t.Fatalf("got %q and %d lost, want %q and %d", got, found.Count(decrypt.Lost), c.want, c.lost)
 			}
 			after := must(Extend(before, additions))
-			if opened := must(decrypt.Examine(t.Context(), stored, after, nil)).Count(decrypt.Opens, decrypt.Named); opened != len(stored)-c.lost {
+			if opened := must(
+				decrypt.Examine(t.Context(), stored, after, nil)).Count(decrypt.Opens, decrypt.Named); opened != len(
+				stored,
+			)-c.lost {
 				t.Errorf("%d of %d open with:\n%s", opened, len(stored), after.Bytes())
 			}
 			if after.Materials()[0] != before.Materials()[0] || !strings.Contains(string(after.Bytes()), "# kept") {
@@ -196,7 +204,9 @@ func TestOnlyLiveBytesShowThatAServerHoldsNothingOfItsOwn(t *testing.T) {
 		stored := store{}
 		stored.put("secrets", c.stored)
 		found := must(decrypt.Examine(t.Context(), stored, configOf("a"), nil))
-		if plan := Diagnose(Facts{Config: configOf("a"), Stored: &found, Believed: c.live, Readings: readings}); len(plan.Held) != c.held {
+		if plan := Diagnose(Facts{Config: configOf("a"), Stored: &found, Believed: c.live, Readings: readings}); len(
+			plan.Held,
+		) != c.held {
 			t.Errorf("%+v: %v are held", c, plan.Held)
 		}
 	}
@@ -213,9 +223,17 @@ func TestASecondKeyOfOneNameIsNotAddedBehindAServerThatReadsEverything(t *testin
 		"another name":       {"new", "key=old", nil, false},
 		"it is down already": {"key=new", "key=old", []string{"ns/name"}, false},
 	} {
-		readings := []Reading{{Resource: config.Secrets, Runs: runs(c.running), Used: []config.Key{material(c.running).Key}, Unreadable: c.unreadable}}
+		readings := []Reading{
+			{
+				Resource:   config.Secrets,
+				Runs:       runs(c.running),
+				Used:       []config.Key{material(c.running).Key},
+				Unreadable: c.unreadable,
+			},
+		}
 		plan := Diagnose(Facts{Config: configOf(c.config), Readings: readings, Sources: sourcesOf(c.running)})
-		if _, breaks := plan.BreaksReading(configOf(c.config), readings); breaks != c.breaks || plan.Additions[0].Proof != Loaded {
+		if _, breaks := plan.BreaksReading(configOf(c.config), readings); breaks != c.breaks ||
+			plan.Additions[0].Proof != Loaded {
 			t.Errorf("%s: got %v for %v", name, breaks, plan.Additions)
 		}
 	}

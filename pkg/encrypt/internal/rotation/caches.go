@@ -37,9 +37,16 @@ func (s situation) cachesHideNothing() (string, Action) {
 	case s.goal.DryRun && s.goal.Wait && s.goal.Rotates():
 		return "", nil
 	case s.goal.Wait && s.goal.Rotates() && !s.waitedFor(min(s.goal.WaitTimeout, cacheCheckEvery)*2):
-		return "", Wait{For: "API server " + unchecked + " to compare its cache with etcd", Advice: []problem.Advice{problem.Sayf(
-			"API server %s has lost its connection to etcd since it started. If etcd was restored, its cache hides objects. "+
-				"It checks that every five minutes; --etcd-endpoints avoids the wait.", unchecked)}}
+		return "", Wait{
+			For: "API server " + unchecked + " to compare its cache with etcd",
+			Advice: []problem.Advice{
+				problem.Sayf(
+					"API server %s has lost its connection to etcd since it started. If etcd was restored, its cache hides objects. "+
+						"It checks that every five minutes; --etcd-endpoints avoids the wait.",
+					unchecked,
+				),
+			},
+		}
 	default:
 		refusal = problem.Refusef("API server %s has lost its connection to etcd since it started; "+
 			"if etcd was restored, its cache hides objects", unchecked).
@@ -53,7 +60,8 @@ func (s situation) cachesHideNothing() (string, Action) {
 	}
 	// A restart takes no key only from a server that already runs the file which it would load.
 	if !s.standing.agreed() || len(s.versions()) > 1 || !all(s.Servers.Reached(), s.isKnown) {
-		return "", refuse(Unproven, problem.Refusef("no key was taken away: %w", refusal).Hintf("to read etcd itself, %s", passEtcd))
+		return "", refuse(Unproven,
+			problem.Refusef("no key was taken away: %w", refusal).Hintf("to read etcd itself, %s", passEtcd))
 	}
 	if _, next := s.permit(request{acts: restarting, to: s.at.Version}); next != nil {
 		return "", next
@@ -76,7 +84,8 @@ func (s situation) suspectCaches() (stale, unchecked string) {
 			return "etcd went back to a snapshot during this run", ""
 		}
 		if server.StaleCaches != nil {
-			return fmt.Sprintf("API server %s found that its cache of %s differs from etcd", server.Name, server.StaleCaches[0]), ""
+			return fmt.Sprintf("API server %s found that its cache of %s differs from etcd", server.Name,
+				server.StaleCaches[0]), ""
 		}
 		if isDoubted(server) && !s.hasCheckedCache(server) {
 			unchecked = server.Name
@@ -112,7 +121,11 @@ func (s situation) doubtedCaches() (doubts []lock.DoubtedCache) {
 	for _, server := range filter(s.Servers.Reached(), isDoubted) {
 		doubt, recorded := s.doubtOn(server)
 		if !recorded {
-			doubt = lock.DoubtedCache{Started: server.Started, BrokenWatches: server.BrokenWatches, Checks: map[string]int{}}
+			doubt = lock.DoubtedCache{
+				Started:       server.Started,
+				BrokenWatches: server.BrokenWatches,
+				Checks:        map[string]int{},
+			}
 			for _, resource := range s.checkedResources(server) {
 				doubt.Checks[resource] = server.CacheChecks[resource]
 			}

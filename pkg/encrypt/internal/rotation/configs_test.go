@@ -41,7 +41,8 @@ func configWith(entries [][]schema.GroupResource, keys [][]config.Material) Vers
 			if j == 0 || keys[i][j-1].Key == config.Plaintext {
 				text += "  - aescbc:\n      keys:\n"
 			}
-			text += "      - name: " + key.Key.Name + "\n        secret: " + base64.StdEncoding.EncodeToString(key.Bytes()) + "\n"
+			text += "      - name: " + key.Key.Name + "\n        secret: " + base64.StdEncoding.EncodeToString(
+				key.Bytes()) + "\n"
 		}
 	}
 	if v, ok := parsed.Load(text); ok {

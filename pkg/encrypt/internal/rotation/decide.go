@@ -64,8 +64,11 @@ func situate(g Goal, f Facts) (situation, Action) {
 	// Carrying on would mean a fight with whatever renders the file.
 	for i, expected := range f.Run.Expected {
 		if !f.Traits.Supervised && f.Copies[i].Hash != expected {
-			return s, refuse(CopiesDiffer, problem.Refusef("%s was changed by someone else during this run", f.Copies[i].ID).
-				Then("find out what edits it, and restart no API server until every copy has all the keys", seeRecovery))
+			return s, refuse(
+				CopiesDiffer,
+				problem.Refusef("%s was changed by someone else during this run", f.Copies[i].ID).
+					Then("find out what edits it, and restart no API server until every copy has all the keys", seeRecovery),
+			)
 		}
 	}
 	if g.Command == Enable {

@@ -79,8 +79,11 @@ func (s situation) diagnose(versions ...Version) (d diagnosis, next Action) {
 		d.plans[v.Hash] = recovery.Diagnose(facts)
 	}
 	if d.stored != nil && snapshot == "" && s.isAnotherClusters(*d.stored) {
-		return d, refuse(BadRequest, problem.Refusef("etcd holds the cluster %s, but the kubeconfig leads to the cluster %s",
-			d.stored.ClusterUID, s.ClusterUID).Hintf("check --context and --etcd-endpoints"))
+		return d, refuse(
+			BadRequest,
+			problem.Refusef("etcd holds the cluster %s, but the kubeconfig leads to the cluster %s",
+				d.stored.ClusterUID, s.ClusterUID).Hintf("check --context and --etcd-endpoints"),
+		)
 	}
 	return d, nil
 }
@@ -91,7 +94,12 @@ func (s situation) readThroughEachServer() (readings []Reading, next Action) {
 		now := Moment{Servers: apiservers.Survey{Servers: []apiservers.Server{server}}, Restores: s.Restores}
 		i := slices.IndexFunc(s.Run.ByServer, func(r Reading) bool { return now.changeSince(r.Moment) == "" })
 		if i < 0 {
-			read := ReadBack{Layout: s.everEncrypted(), Through: now.Servers, Alone: true, Everything: s.goal.Command == PruneBackups}
+			read := ReadBack{
+				Layout:     s.everEncrypted(),
+				Through:    now.Servers,
+				Alone:      true,
+				Everything: s.goal.Command == PruneBackups,
+			}
 			return nil, s.readAgain(read, "an API server keeps restarting")
 		}
 		r := s.Run.ByServer[i]
@@ -250,7 +258,8 @@ func (d diagnosis) unreadable() (objects []string) {
 
 // uses reports whether a server decrypted something with a key that matches.
 func (d diagnosis) uses(matches func(config.Key) bool) bool {
-	return slices.ContainsFunc(d.readings, func(r recovery.Reading) bool { return slices.ContainsFunc(r.Used, matches) })
+	return slices.ContainsFunc(d.readings,
+		func(r recovery.Reading) bool { return slices.ContainsFunc(r.Used, matches) })
 }
 
 // lastPlaintext returns the caches with objects that no server can read from etcd.

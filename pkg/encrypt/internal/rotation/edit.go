@@ -88,7 +88,9 @@ func FileEditor(g Goal, asJSON bool, newMint func(config.Layout) config.Mint) Ed
 	}
 }
 
-func (e Edit) apply(file *config.Config, mint config.Mint, resources []schema.GroupResource, asJSON bool) (*config.Config, error) {
+func (e Edit) apply(
+	file *config.Config, mint config.Mint, resources []schema.GroupResource, asJSON bool,
+) (*config.Config, error) {
 	switch e.Kind {
 	case AddKey:
 		return file.AddKey(e.Key.Provider, mint)
@@ -107,7 +109,8 @@ func (e Edit) apply(file *config.Config, mint config.Mint, resources []schema.Gr
 			return config.Plaintext, slices.Contains(entry.Keys, config.Plaintext)
 		case e.Kind == PromoteFirstKey:
 			key, ok := entry.FirstKey()
-			asked := slices.ContainsFunc(resources, func(r schema.GroupResource) bool { return slices.Contains(file.Layout.Governing(r), index) })
+			asked := slices.ContainsFunc(resources,
+				func(r schema.GroupResource) bool { return slices.Contains(file.Layout.Governing(r), index) })
 			return key, ok && (asked || key.Name == e.Key.Name)
 		case e.Key.Name == "":
 			return entry.Prepared()

@@ -121,7 +121,11 @@ type Version struct {
 // VersionOf describes a file.
 func VersionOf(file *config.Config) Version {
 	return Version{
-		Hash: file.Hash(), Unmarked: file.Unmarked().Hash(), Layout: file.Layout, Stage: file.Layout.Stage(), File: file,
+		Hash:     file.Hash(),
+		Unmarked: file.Unmarked().Hash(),
+		Layout:   file.Layout,
+		Stage:    file.Layout.Stage(),
+		File:     file,
 	}
 }
 

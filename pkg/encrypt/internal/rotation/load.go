@@ -56,7 +56,8 @@ func (s situation) getConfigLoaded() Action {
 		return s.refuseFor(s.headline())
 	case s.standing.onlyUnknown():
 		i := slices.IndexFunc(s.standing.Verdicts, func(v Verdict) bool { return v.State == Unknown })
-		unproven := problem.Sayf("it is not proven that every API server has loaded the config: %s", s.standing.Verdicts[i].Detail)
+		unproven := problem.Sayf("it is not proven that every API server has loaded the config: %s",
+			s.standing.Verdicts[i].Detail)
 		return s.finish(Done{Warnings: []problem.Advice{unproven}})
 	case userRestarts:
 		return s.finish(Done{RestartOrder: s.standing.RestartOrder})
@@ -115,7 +116,8 @@ func (s situation) giveUp(headline string) Action {
 			Hintf("first %s", checkSameCluster).
 			Hintf("if they are, let every server load the file, and run the same command again"))
 	case s.Run.Edits != nil:
-		return refuse(ServersLag, s.obstacles(headline).Hintf("the config is written: the same command carries on from here"))
+		return refuse(ServersLag,
+			s.obstacles(headline).Hintf("the config is written: the same command carries on from here"))
 	}
 	return s.refuseFor(headline)
 }

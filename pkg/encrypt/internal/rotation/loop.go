@@ -33,7 +33,8 @@ func Run(ctx context.Context, world World, goal Goal, facts Facts) (_ Facts, _ D
 	for copiesFresh, atReading := true, facts.Servers; err == nil; {
 		action := Decide(goal, facts)
 		// A server that has started since the copies were read is not among their readers yet.
-		if !copiesFresh && len(facts.Copies) > 0 && (restsOnCopies(action, facts) || facts.Servers.ChangeSince(atReading) != "") {
+		if !copiesFresh && len(facts.Copies) > 0 &&
+			(restsOnCopies(action, facts) || facts.Servers.ChangeSince(atReading) != "") {
 			atReading = facts.Servers
 			facts, err = observe(ctx, world, facts, true)
 			copiesFresh = facts.Servers.ChangeSince(atReading) == ""

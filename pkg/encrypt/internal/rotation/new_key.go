@@ -104,7 +104,8 @@ func (s situation) checkNeverRetired(supplied config.Material) error {
 		for _, key := range entry.OldKeys() {
 			if entry.Writer() != config.Plaintext && s.at.File.Material(key).SameBytes(supplied) {
 				return problem.Refusef("--key-file has the bytes of the key %s, which the config already has", key.Name).
-					Then("to write with that key", Rotate.run("--key", key.Name)).Then(makeOne, newKey)
+					Then("to write with that key", Rotate.run("--key", key.Name)).
+					Then(makeOne, newKey)
 			}
 		}
 	}
@@ -136,8 +137,10 @@ func (s situation) checkNewKey() error {
 	if named := matching(s.at.Layout.Keys(), config.Key{Name: s.at.prepared}); named != nil {
 		prepared = named[0]
 	}
-	if s.goal.Provider != "" && s.goal.Provider != prepared.Provider || s.goal.Command == Prepare && !s.isWanted(prepared) {
-		return problem.Refusef("the key %s is already prepared", prepared).Then("finish that rotation first", Rotate.run())
+	if s.goal.Provider != "" && s.goal.Provider != prepared.Provider ||
+		s.goal.Command == Prepare && !s.isWanted(prepared) {
+		return problem.Refusef("the key %s is already prepared", prepared).
+			Then("finish that rotation first", Rotate.run())
 	}
 	return nil
 }

@@ -123,8 +123,11 @@ func (s situation) ownerWarnings() (warnings []problem.Advice) {
 	secret, _ := base64.StdEncoding.DecodeString(s.goal.NewKeySecret)
 	for _, c := range s.Copies {
 		if c.Owner != nil && !c.Vault {
-			warnings = append(warnings, problem.Advise(fmt.Sprintf("%s belongs to %s, since %s. That may undo this edit, "+
-				"and lose any key that it was not given; see", c.ID, c.Owner.Name, c.Owner.Evidence), problem.Help("gitops")))
+			warnings = append(
+				warnings,
+				problem.Advise(fmt.Sprintf("%s belongs to %s, since %s. That may undo this edit, "+
+					"and lose any key that it was not given; see", c.ID, c.Owner.Name, c.Owner.Evidence), problem.Help("gitops")),
+			)
 		}
 		if owner, _ := c.distribution(); c.KeepsKeysAsText() && !config.IsText(secret) {
 			warnings = append(warnings, problem.Sayf("%s handles the key as text, and may mangle this one; "+

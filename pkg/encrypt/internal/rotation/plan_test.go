@@ -16,7 +16,11 @@ import (
 func TestPlans(t *testing.T) {
 	young, future := handMade("key-20251231T235000Z-abcd"), handMade("key-20361226T000000Z-abcd")
 	text := func(providers string) Version {
-		f, err := config.Parse([]byte("apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers:\n" + providers))
+		f, err := config.Parse(
+			[]byte(
+				"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers:\n" + providers,
+			),
+		)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -44,7 +48,8 @@ func TestPlans(t *testing.T) {
 		},
 	} {
 		c.goal.Command, c.goal.MinKeyAge = RotateKeys, time.Hour
-		c.goal.Editor = FileEditor(c.goal, false, func(layout config.Layout) config.Mint { return config.NewMint(epoch, layout) })
+		c.goal.Editor = FileEditor(c.goal, false,
+			func(layout config.Layout) config.Mint { return config.NewMint(epoch, layout) })
 		plan, err := PlanFor(c.goal, Facts{Observation: Observation{Now: epoch, Copies: []Copy{{Version: c.from}}}})
 		var steps []string
 		for _, change := range plan.Changes {
@@ -64,7 +69,10 @@ func TestPlans(t *testing.T) {
 
 func TestAKeyThatWasDemotedIsNeverTakenForThePreparedOne(t *testing.T) {
 	demoted := handMade("key-20251231T235000Z-abcd")
-	f := Facts{Observation: Observation{Copies: []Copy{{Version: secretsUnder(newKey, demoted)}}}, Journal: lock.Journal{}}
+	f := Facts{
+		Observation: Observation{Copies: []Copy{{Version: secretsUnder(newKey, demoted)}}},
+		Journal:     lock.Journal{},
+	}
 	f.Journal.Phases = []lock.PhaseRecord{f.Copies[0].phase(lock.Promoted, "")}
 	if at, err := Locate(Goal{}, f); err != nil || at.Next(f.Journal) != Reencrypt {
 		t.Errorf("the stage is %s: %v", at.Stage, err)
@@ -89,7 +97,11 @@ resources:
 	if err != nil {
 		t.Fatal(err)
 	}
-	g, facts := Goal{Command: Prepare}, Facts{Observation: Observation{Now: epoch, Copies: []Copy{{Version: VersionOf(f)}}}}
+	g, facts := Goal{
+		Command: Prepare,
+	}, Facts{
+		Observation: Observation{Now: epoch, Copies: []Copy{{Version: VersionOf(f)}}},
+	}
 	g.Editor = FileEditor(g, false, func(layout config.Layout) config.Mint { return config.NewMint(epoch, layout) })
 	facts.Servers.Servers = []apiservers.Server{reached("cp1", 34, VersionOf(f), epoch)}
 	if got := nameOf(Decide(g, facts)); !strings.HasPrefix(got, "refuse: the config cannot be edited safely") {
@@ -98,14 +110,19 @@ resources:
 }
 
 func TestEnableFinishesForEveryResourceThatItBeganWith(t *testing.T) {
-	f, err := config.Parse([]byte("apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers: [{identity: {}}]\n"))
+	f, err := config.Parse(
+		[]byte(
+			"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers: [{identity: {}}]\n",
+		),
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
 	enable := func(from Version, j lock.Journal, resources ...schema.GroupResource) Plan {
 		g := Goal{Command: Enable, Resources: resources}
 		g.Editor = FileEditor(g, false, func(layout config.Layout) config.Mint { return config.NewMint(epoch, layout) })
-		plan, err := PlanFor(g, Facts{Observation: Observation{Now: epoch, Copies: []Copy{{Version: from}}}, Journal: j})
+		plan, err := PlanFor(g,
+			Facts{Observation: Observation{Now: epoch, Copies: []Copy{{Version: from}}}, Journal: j})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -113,7 +130,8 @@ func TestEnableFinishesForEveryResourceThatItBeganWith(t *testing.T) {
 	}
 	first := enable(VersionOf(f), lock.Journal{}, config.Secrets, schema.GroupResource{Resource: "configmaps"}).Changes[0]
 	key := first.Added()[0]
-	resumed := enable(first.To, lock.Journal{Phases: []lock.PhaseRecord{first.To.phase(lock.Prepared, key.Name)}}, config.Secrets)
+	resumed := enable(first.To, lock.Journal{Phases: []lock.PhaseRecord{first.To.phase(lock.Prepared, key.Name)}},
+		config.Secrets)
 	if writers := resumed.End.Layout.Writers(); len(writers) != 1 || writers[0] != key {
 		t.Errorf("the config writes with %v, want only %s", writers, key)
 	}

@@ -112,7 +112,12 @@ func (v Version) phase(phase lock.Phase, prepared string) lock.PhaseRecord {
 		}
 		return spelt
 	}
-	return lock.PhaseRecord{Phase: phase, Prepared: prepared, Writers: spell(v.Layout.Writers()), Keys: spell(v.Layout.Keys())}
+	return lock.PhaseRecord{
+		Phase:    phase,
+		Prepared: prepared,
+		Writers:  spell(v.Layout.Writers()),
+		Keys:     spell(v.Layout.Keys()),
+	}
 }
 
 // interruptedEdit finds the edit that turns one of two versions into the other, byte for byte.
@@ -238,7 +243,11 @@ func (s situation) journalFor(c Change) lock.Journal {
 	switch c.Edit.Kind {
 	case AddKey, AddFirstKey:
 		added := c.Added()[0].Name
-		after, j.Added = c.To.phase(lock.Prepared, added), lock.AddedKey{Name: added, At: s.Now, Supplied: s.goal.NewKeySecret != ""}
+		after, j.Added = c.To.phase(lock.Prepared, added), lock.AddedKey{
+			Name:     added,
+			At:       s.Now,
+			Supplied: s.goal.NewKeySecret != "",
+		}
 	case Promote, PromoteFirstKey, PromoteIdentity:
 		after = c.To.phase(lock.Promoted, "")
 	case Retire, RetireAll, AddIdentity:

@@ -18,8 +18,11 @@ const maxRewrites, maxReadings = 3, 6
 // serversWriteWithKey: every server is accounted for, and writes with the key that stays.
 func (s situation) serversWriteWithKey() (string, Action) {
 	if s.step.retiring() && s.goal.SkipReadBack && !s.goal.HasEtcd {
-		return "", refuse(BadRequest, problem.Refusef("a key is retired only after the objects were read back, or counted in etcd").
-			Hintf("leave out --read-back=false, or add --etcd-endpoints or --keep-old-keys"))
+		return "", refuse(
+			BadRequest,
+			problem.Refusef("a key is retired only after the objects were read back, or counted in etcd").
+				Hintf("leave out --read-back=false, or add --etcd-endpoints or --keep-old-keys"),
+		)
 	}
 	if !s.readsBack() && slices.ContainsFunc(s.toGo(), isTwin) {
 		return "", refuse(BadRequest, problem.Refusef("two keys share a name, "+
@@ -39,7 +42,8 @@ func (s situation) serversWriteWithKey() (string, Action) {
 	for _, v := range s.standing.Verdicts {
 		known = append(known, fmt.Sprintf("%s (by %s)", v.Name, cmp.Or(v.Evidence, ByCounters)))
 	}
-	return fmt.Sprintf("every API server writes with %s: %s", List(s.layout().Writers()), strings.Join(known, ", ")), nil
+	return fmt.Sprintf("every API server writes with %s: %s", List(s.layout().Writers()),
+		strings.Join(known, ", ")), nil
 }
 
 func (s situation) readsBack() bool { return !s.goal.SkipReadBack && !s.CannotGet }
@@ -57,10 +61,14 @@ func (s situation) everythingRewritten() (string, Action) {
 	case r == nil, s.hasConfig() && !slices.Equal(r.Layout.Writers(), s.at.Layout.Writers()):
 		return "", s.rewriteAgain("")
 	case len(r.Failures) > 0:
-		return "", refuse(Unreadable, problem.Refusef("%d failed, so the old keys are still needed; none was retired", len(r.Failures)).
-			Hintf("mend the causes listed, then run the same command again"))
+		return "", refuse(
+			Unreadable,
+			problem.Refusef("%d failed, so the old keys are still needed; none was retired", len(r.Failures)).
+				Hintf("mend the causes listed, then run the same command again"),
+		)
 	case s.goal.Narrowed:
-		return "", s.unproven("the rewrite was narrowed, so it shows nothing about the other objects and retires no key")
+		return "", s.unproven(
+			"the rewrite was narrowed, so it shows nothing about the other objects and retires no key")
 	case !s.hasConfig():
 		if doubt := s.doubtWithoutConfig(); doubt != "" {
 			return "", s.unproven(doubt)
@@ -111,7 +119,8 @@ func (s situation) checkTwinsInEtcd() Action {
 	examined, next := s.examine("", s.at.File)
 	for _, f := range examined.Findings {
 		if f.Key.Provider.IsLocal() && f.Opener.Material != s.at.File.MaterialsOf(f.Resource)[0] {
-			return s.unproven(fmt.Sprintf("%s in etcd need another key named %s than the write key", f.Resource, f.Key.Name))
+			return s.unproven(
+				fmt.Sprintf("%s in etcd need another key named %s than the write key", f.Resource, f.Key.Name))
 		}
 	}
 	return next
@@ -141,7 +150,8 @@ func (s situation) noOtherResourceNeedsAKey() (string, Action) {
 		return "", refuse(ForeignConfig, problem.Refusef("the API servers read %s, which this config does not cover; "+
 			"no key was retired", describe(others)).Then("do not restart them; to give the config their keys", Recover.run()))
 	case others != nil:
-		return "", s.unproven("the API servers also store " + describe(others) + "; name every encrypted resource with --resources")
+		return "", s.unproven(
+			"the API servers also store " + describe(others) + "; name every encrypted resource with --resources")
 	case r.Unchecked == nil || s.goal.HasEtcd:
 		return "", nil
 	case !s.hasConfig() && !s.goal.ResourcesGiven:
@@ -185,8 +195,11 @@ func (s situation) nothingUnlisted() (string, Action) {
 	case s.goal.AllowUnserved:
 		return "objects that no list shows were waived by --allow-unserved-resources", nil
 	case s.step.retiring():
-		return "", refuse(Unproven, problem.Refusef("etcd may hold objects that no list shows, so the old keys were kept: %s", unlisted).
-			Hintf("pass --etcd-endpoints to count what is stored, or --allow-unserved-resources to accept losing such objects"))
+		return "", refuse(
+			Unproven,
+			problem.Refusef("etcd may hold objects that no list shows, so the old keys were kept: %s", unlisted).
+				Hintf("pass --etcd-endpoints to count what is stored, or --allow-unserved-resources to accept losing such objects"),
+		)
 	}
 	return "", s.unproven("etcd may hold objects that no list shows: " + unlisted)
 }
@@ -204,7 +217,10 @@ func (s situation) serversReadThisFile() (string, Action) {
 		// The counters show a key's name, which another file may give to other bytes.
 		for _, server := range s.Servers.Reached() {
 			if s.hasConfig() && !s.isKnown(server) && !s.loadedOurEdit() {
-				return "", s.unproven(fmt.Sprintf("API server %s may have other keys of these names: %s", server.Name, s.whyUnknown(server)))
+				return "", s.unproven(
+					fmt.Sprintf("API server %s may have other keys of these names: %s", server.Name,
+						s.whyUnknown(server)),
+				)
 			}
 		}
 		return "", nil
@@ -225,7 +241,8 @@ func (s situation) serversReadThisFile() (string, Action) {
 		return "the servers were seen to load our edit of this file", nil
 	case generated && (s.Journal.Added.Name != writer.Name || !s.journalIsOurs()):
 		// A mark would prove nothing: a vault hands it to a clone as well.
-		doubt = fmt.Sprintf("the key %s was not added for the cluster at this address, or not through these copies", writer.Name)
+		doubt = fmt.Sprintf("the key %s was not added for the cluster at this address, or not through these copies",
+			writer.Name)
 	case canMark && !s.goal.AssumeLoaded:
 		return "", s.mark()
 	case s.allReportHashes():
@@ -242,7 +259,8 @@ func (s situation) serversReadThisFile() (string, Action) {
 
 // journalIsOurs is false of a journal that a clone has from the other cluster's snapshot. Formats 1 and 2 do not say.
 func (s situation) journalIsOurs() bool {
-	return s.Journal.Address == "" || s.Journal.Address == s.Traits.Address && slices.Equal(s.Journal.Places, places(s.Copies))
+	return s.Journal.Address == "" ||
+		s.Journal.Address == s.Traits.Address && slices.Equal(s.Journal.Places, places(s.Copies))
 }
 
 // loadedOurEdit is asked of servers that agree with the config. Before 1.34, only a new write key shows.
@@ -281,17 +299,22 @@ func (s situation) rewriteAgain(why string) Action {
 		refusal := problem.Refusef("%s, and a second rewrite changed nothing; no key was retired", why)
 		// Other clients' reads raise the counters, but put nothing into etcd.
 		if s.Run.EtcdCount == nil {
-			refusal = refusal.Hintf("another client, such as a backup tool, may still be paging through a list from before " +
-				"the rewrite: run the same command again once it has finished, or in ten minutes")
+			refusal = refusal.Hintf(
+				"another client, such as a backup tool, may still be paging through a list from before " +
+					"the rewrite: run the same command again once it has finished, or in ten minutes",
+			)
 		}
 		return refuse(Unsteady, refusal.
-			Hintf("if etcd was restored under running API servers, their caches hide objects: restart them one at a time").
+			Hintf(
+				"if etcd was restored under running API servers, their caches hide objects: restart them one at a time",
+			).
 			Hintf("or an API server does not write as this config says: check that this is their file"))
 	case s.Run.Rewrites >= maxRewrites:
 		why = cmp.Or(why, "the write key keeps changing")
 		return refuse(Unsteady, problem.Refusef("after %d rewrites, %s; no key was retired", s.Run.Rewrites, why).
 			Hintf("another client may be paging through a list from before the rewrite: run the same command again in ten minutes").
-			Hintf("or something keeps putting data under an old key into etcd, such as a server with an old file or a restore"))
+			Hintf("or something keeps putting data under an old key into etcd, such as a server with an old file or a restore"),
+		)
 	case !s.hasConfig():
 		return Rewrite{Layout: layoutFor(s.resources(), unknownKey), Again: why}
 	}
@@ -300,8 +323,11 @@ func (s situation) rewriteAgain(why string) Action {
 
 func (s situation) readAgain(read Action, why string) Action {
 	if s.Run.Readings >= maxReadings*max(1, len(s.Servers.Servers)) {
-		return refuse(Unsteady, problem.Refusef("the objects were read %d times, and each time something changed: %s", s.Run.Readings, why).
-			Hintf("run the same command again when the API servers are steady"))
+		return refuse(
+			Unsteady,
+			problem.Refusef("the objects were read %d times, and each time something changed: %s", s.Run.Readings, why).
+				Hintf("run the same command again when the API servers are steady"),
+		)
 	}
 	return read
 }

@@ -27,7 +27,13 @@ func secretsUnder(keys ...config.Key) Version {
 }
 
 func reached(name string, minor int, loaded Version, started time.Time) apiservers.Server {
-	s := apiservers.Server{Name: name, Presence: apiservers.Reached, Ready: true, AutomaticReload: true, Facts: apiservers.Facts{Minor: minor, Started: started, Transforms: true}}
+	s := apiservers.Server{
+		Name:            name,
+		Presence:        apiservers.Reached,
+		Ready:           true,
+		AutomaticReload: true,
+		Facts:           apiservers.Facts{Minor: minor, Started: started, Transforms: true},
+	}
 	if minor >= 34 {
 		s.Hash = loaded.Hash
 	}
@@ -40,13 +46,35 @@ func provable() (Goal, Facts) {
 	g := Goal{Command: Reencrypt, Wait: true, WaitTimeout: time.Minute}
 	g.Editor = editorAt(g, new(int))
 	moment := func() Moment {
-		return Moment{Servers: apiservers.Survey{Servers: []apiservers.Server{reached("cp1", 34, v, epoch.Add(time.Minute)), reached("cp2", 34, v, epoch.Add(time.Hour))}}}
+		return Moment{
+			Servers: apiservers.Survey{
+				Servers: []apiservers.Server{
+					reached("cp1", 34, v, epoch.Add(time.Minute)),
+					reached("cp2", 34, v, epoch.Add(time.Hour)),
+				},
+			},
+		}
 	}
-	f := Facts{Observation: Observation{Now: epoch.Add(2 * time.Hour), Moment: moment(), Copies: []Copy{{ID: "a", Version: v, Written: epoch}, {ID: "b", Version: v, Written: epoch}}}}
+	f := Facts{
+		Observation: Observation{
+			Now:    epoch.Add(2 * time.Hour),
+			Moment: moment(),
+			Copies: []Copy{{ID: "a", Version: v, Written: epoch}, {ID: "b", Version: v, Written: epoch}},
+		},
+	}
 	f.Journal = lock.Journal{To: v.Hash, Stage: config.StageRotate, Address: "https://home", Places: places(f.Copies)}
 	f.Traits.Address = f.Journal.Address
-	f.Run.Rewrite, f.Run.Rewrites = &Rewritten{Moment: moment(), Layout: v.Layout, Resources: secretsOnly[0], Changed: 10}, 1
-	f.Run.ReadBack = &Reading{Moment: moment(), Objects: map[schema.GroupResource]int{config.Secrets: 10}, Groups: []Group{{Resource: config.Secrets, Key: newKey, Count: 10}}}
+	f.Run.Rewrite, f.Run.Rewrites = &Rewritten{
+		Moment:    moment(),
+		Layout:    v.Layout,
+		Resources: secretsOnly[0],
+		Changed:   10,
+	}, 1
+	f.Run.ReadBack = &Reading{
+		Moment:  moment(),
+		Objects: map[schema.GroupResource]int{config.Secrets: 10},
+		Groups:  []Group{{Resource: config.Secrets, Key: newKey, Count: 10}},
+	}
 	return g, f
 }
 
@@ -73,7 +101,10 @@ func TestWhenAKeyIsRetired(t *testing.T) {
 		for i, server := range f.Servers.Servers {
 			f.Copies[i].Readers = []location.Reader{{PID: server.Name, Started: server.Started}}
 		}
-		f.Run.Probes = &Probes{Moment: f.Moment, Results: slices.Repeat([]apiservers.Probed{{Writers: []config.Key{newKey}}}, 2)}
+		f.Run.Probes = &Probes{
+			Moment:  f.Moment,
+			Results: slices.Repeat([]apiservers.Probed{{Writers: []config.Key{newKey}}}, 2),
+		}
 	}
 	unseen := func(f *Facts) {
 		before134(f)

@@ -40,14 +40,18 @@ func (s situation) pruneBackups() Action {
 		return cmp.Or[Action](next, DeleteBackups{Names: doomed, Permit: permit})
 	}
 	if locked := len(filter(verdicts, func(v backups.Verdict) bool { return v.Locked })); locked > 0 {
-		return refuse(Unproven, problem.Refusef("%d old backups stay, because they are encrypted and their keys are unknown", locked).
-			Hintf("pass their --identity"))
+		return refuse(
+			Unproven,
+			problem.Refusef("%d old backups stay, because they are encrypted and their keys are unknown", locked).
+				Hintf("pass their --identity"),
+		)
 	}
 	if unsure := len(filter(verdicts, func(v backups.Verdict) bool { return v.Unsure })); unsure > 0 {
 		found, _ := s.diagnose(s.versions()...)
 		return refuse(Unproven, problem.Refusef("%d old backups stay, because each has the last copy of a key, "+
 			"and not every stored object was checked: %s", unsure, s.whyUnsure(found)).
-			Hintf("run this with permission to list and get every resource, or %s, while the API servers are up", passEtcd))
+			Hintf("run this with permission to list and get every resource, or %s, while the API servers are up", passEtcd),
+		)
 	}
 	return Done{}
 }
@@ -70,12 +74,23 @@ func (s situation) everyNeedIsKnown() (string, Action) {
 	for _, plan := range found.plans {
 		if plan.Held != nil && len(plan.Lost) == 0 && !s.allReportHashes() {
 			server := filter(s.Servers.Servers, func(server apiservers.Server) bool { return server.Name == plan.Held[0].Server })[0]
-			return "", refuse(Unproven, problem.Refusef("%s, since API server %s may use other keys: %s", kept, server.Name,
-				s.whyUnknown(server)).Hintf("to check the keys against the stored objects, %s", passEtcd).Hintf("or %s", giveOwnCopy))
+			return "", refuse(
+				Unproven,
+				problem.Refusef(
+					"%s, since API server %s may use other keys: %s",
+					kept,
+					server.Name,
+					s.whyUnknown(server),
+				).Hintf("to check the keys against the stored objects, %s", passEtcd).Hintf("or %s", giveOwnCopy),
+			)
 		}
 		if len(plan.Lost) > 0 || len(plan.Held) > 0 || !found.believed && found.unreadable() != nil {
-			return "", refuse(Unreadable, problem.Refusef("the config is not known to open every stored object, so %s", kept).
-				Hintf("check that the kubeconfig is for the cluster that uses this config").Then("if it is, first run", Recover.run()))
+			return "", refuse(
+				Unreadable,
+				problem.Refusef("the config is not known to open every stored object, so %s", kept).
+					Hintf("check that the kubeconfig is for the cluster that uses this config").
+					Then("if it is, first run", Recover.run()),
+			)
 		}
 	}
 	if s.apiAway() == nil {
@@ -84,8 +99,11 @@ func (s situation) everyNeedIsKnown() (string, Action) {
 		}
 	}
 	if unlisted, _ := found.blindSpots(); unlisted != nil {
-		return "", refuse(Unproven, problem.Refusef("etcd may hold objects that no list shows, so %s: %s", kept, unlisted[0]).
-			Hintf("%s", passEtcd))
+		return "", refuse(
+			Unproven,
+			problem.Refusef("etcd may hold objects that no list shows, so %s: %s", kept, unlisted[0]).
+				Hintf("%s", passEtcd),
+		)
 	}
 	if s.at.Layout.Patterns() != nil && !s.showsConfigInUse(found) {
 		return "", refuse(BadRequest, problem.Refusef("%s, since this may be another cluster: "+
@@ -93,15 +111,19 @@ func (s situation) everyNeedIsKnown() (string, Action) {
 			Hintf("check --context and --etcd-endpoints"))
 	}
 	if others := s.anotherClustersCopies(); others != nil {
-		return "", refuse(BadRequest, problem.Refusef("%s: %s is read by an API server of another cluster", kept, others[0].ID).
-			Hintf("%s", checkSameCluster))
+		return "", refuse(
+			BadRequest,
+			problem.Refusef("%s: %s is read by an API server of another cluster", kept, others[0].ID).
+				Hintf("%s", checkSameCluster),
+		)
 	}
 	return "", nil
 }
 
 // showsConfigInUse is false of a cluster without encryption, whose objects any config seems to open.
 func (s situation) showsConfigInUse(d diagnosis) bool {
-	stored := d.stored != nil && slices.ContainsFunc(d.stored.Findings, func(f decrypt.Finding) bool { return isKey(f.Key) })
+	stored := d.stored != nil &&
+		slices.ContainsFunc(d.stored.Findings, func(f decrypt.Finding) bool { return isKey(f.Key) })
 	runs := func(server apiservers.Server) bool { return server.Hash != "" && s.isKnown(server) }
 	return stored || d.uses(isKey) || slices.ContainsFunc(s.Servers.Servers, runs)
 }
@@ -142,9 +164,12 @@ func (s situation) judgeBackups() ([]backups.Verdict, Action) {
 			return nil, next
 		}
 		if lost := examined.With(decrypt.Lost); len(lost) > 0 {
-			return nil, refuse(Unreadable, problem.Refusef("the snapshot %s needs the key %s, which neither the config nor any "+
-				"backup that could be opened has; no backup was deleted", snapshot, lost[0].Key).
-				Hintf("if the backups are encrypted, pass their --identity"))
+			return nil, refuse(
+				Unreadable,
+				problem.Refusef("the snapshot %s needs the key %s, which neither the config nor any "+
+					"backup that could be opened has; no backup was deleted", snapshot, lost[0].Key).
+					Hintf("if the backups are encrypted, pass their --identity"),
+			)
 		}
 		for _, finding := range examined.Findings {
 			policy.Needed = append(policy.Needed, finding.Opener.Material)

@@ -129,7 +129,8 @@ func (f Facts) EncryptedPlaintext() bool {
 // SortGroups orders by resource and key.
 func SortGroups(groups []Group) {
 	slices.SortFunc(groups, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()), cmp.Compare(a.Key.String(), b.Key.String()), cmp.Compare(a.KeyID, b.KeyID))
+		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()),
+			cmp.Compare(a.Key.String(), b.Key.String()), cmp.Compare(a.KeyID, b.KeyID))
 	})
 }
 
@@ -165,7 +166,8 @@ func (r Reading) Stale(layout config.Layout, toGo []config.Key, kmsKeyIDs map[st
 		if keys == nil || underWriter(g, keys) {
 			return false
 		}
-		writesElsewhere := slices.ContainsFunc(layout, func(e config.Entry) bool { return apiservers.Includes(e.Keys[:1], g.Key) })
+		writesElsewhere := slices.ContainsFunc(layout,
+			func(e config.Entry) bool { return apiservers.Includes(e.Keys[:1], g.Key) })
 		return !g.Shared || !writesElsewhere || apiservers.Includes(toGo, g.Key)
 	})
 }
@@ -211,8 +213,11 @@ func (s situation) judgeReadBack(r Reading) Action {
 	layout := s.layout()
 	kmsKeyIDs, _ := AgreedKMSKeys(s.Servers)
 	if r.unreadable() > 0 {
-		return refuse(Unreadable, problem.Refusef("%d of the objects could not be read back; no key was retired", r.unreadable()).
-			Hintf("restart no API server until the causes listed are mended, then run the same command again"))
+		return refuse(
+			Unreadable,
+			problem.Refusef("%d of the objects could not be read back; no key was retired", r.unreadable()).
+				Hintf("restart no API server until the causes listed are mended, then run the same command again"),
+		)
 	}
 	r.Groups = r.where(func(g Group) bool { return !g.Sampled })
 	if stale := r.Stale(layout, s.toGo(), kmsKeyIDs); stale != nil {
@@ -264,7 +269,8 @@ func (s situation) judgeEtcdCount(r Reading) Action {
 		after = s.step.change.To.Layout
 	}
 	rewritten := func(g Group) bool { return slices.Contains(s.Run.Rewrite.Resources, g.Resource) }
-	if stranded := r.where(func(g Group) bool { return !rewritten(g) && isStranded(g, layout, after) }); stranded != nil {
+	if stranded := r.where(
+		func(g Group) bool { return !rewritten(g) && isStranded(g, layout, after) }); stranded != nil {
 		return refuse(Unreadable, problem.Refusef("etcd still holds %s; no key was retired", describe(stranded)).
 			Hintf("if their resource is no longer served, install its CRD again and repeat this command").
 			Then("if it was taken off the config's list, put its key back", Recover.run()))

@@ -73,7 +73,8 @@ func (s situation) recover() Action {
 }
 
 func (p RecoveryPlan) adds(key config.Key) bool {
-	return slices.ContainsFunc(p.Additions, func(a recovery.Addition) bool { return isKey(key) && a.Key.Name == key.Name })
+	return slices.ContainsFunc(p.Additions,
+		func(a recovery.Addition) bool { return isKey(key) && a.Key.Name == key.Name })
 }
 
 // planRecovery edits each version in memory and, given the stored bytes, proves the result before it is written.
@@ -86,7 +87,12 @@ func (s situation) planRecovery() Action {
 	if next != nil {
 		return next
 	}
-	plan := RecoveryPlan{unreadable: found.unreadable(), journal: s.Journal, noAPI: s.apiAway(), bases: map[string]Version{}}
+	plan := RecoveryPlan{
+		unreadable: found.unreadable(),
+		journal:    s.Journal,
+		noAPI:      s.apiAway(),
+		bases:      map[string]Version{},
+	}
 	if found.stored != nil {
 		plan.Stored = found.stored.Findings
 	}
@@ -114,8 +120,11 @@ func (s situation) planRecovery() Action {
 			plan.Changes = append(plan.Changes, change)
 		}
 		if c.Hash == "" {
-			plan.Advice = append(plan.Advice, problem.Sayf("%s does not exist. It is written anew, with %s as its write key",
-				c.ID, extended.Layout.Writer()))
+			plan.Advice = append(
+				plan.Advice,
+				problem.Sayf("%s does not exist. It is written anew, with %s as its write key",
+					c.ID, extended.Layout.Writer()),
+			)
 		}
 		if s.goal.HasEtcd {
 			examined, next := s.examine("", extended)
@@ -161,7 +170,8 @@ func (s situation) rebuildConfig() (Version, Action) {
 	}
 	if !s.goal.HasEtcd && len(s.goal.Snapshots) == 0 {
 		return Version{}, refuse(BadRequest, missing.
-			Hintf("or have it written anew from the keys that open the stored objects: pass --etcd-snapshot, or %s", passEtcd))
+			Hintf("or have it written anew from the keys that open the stored objects: pass --etcd-snapshot, or %s",
+				passEtcd))
 	}
 	found, next := s.diagnose(s.Copies[0].Version)
 	if next != nil {
@@ -179,7 +189,8 @@ func (s situation) rebuildConfig() (Version, Action) {
 			return VersionOf(proven), nil
 		}
 	}
-	return Version{}, s.keyNotFound(found, s.Copies[0].ID+" does not exist, and no config that was found opens the stored objects")
+	return Version{}, s.keyNotFound(found,
+		s.Copies[0].ID+" does not exist, and no config that was found opens the stored objects")
 }
 
 // planLoading settles whether the servers have to load the config, and refuses now a restart that could not be made.
@@ -216,8 +227,11 @@ func (s situation) planLoading(plan RecoveryPlan, found diagnosis) Action {
 		if !all(s.Servers.Reached(), reloadsByItself) {
 			return s.cacheAtRisk(cached, "; nothing was changed")
 		}
-		plan.Advice = append(plan.Advice, problem.Sayf("DO NOT RESTART API server %s, whose cache may have the last readable "+
-			"copy of the %s. It loads a changed file by itself, so no reload command is run", cached[0].Server, cached[0].Resource))
+		plan.Advice = append(
+			plan.Advice,
+			problem.Sayf("DO NOT RESTART API server %s, whose cache may have the last readable "+
+				"copy of the %s. It loads a changed file by itself, so no reload command is run", cached[0].Server, cached[0].Resource),
+		)
 	}
 	if !plan.Acts() {
 		return s.concludeRecovery(found)
@@ -322,8 +336,11 @@ func (s situation) checkNothingLacks(v Version) Action {
 	if shown == nil {
 		return nil
 	}
-	return refuse(Unsteady, problem.Refusef("no API server was restarted, since %s now need %s too", shown[0].Resource, shown[0].Key).
-		Hintf("run the same command again"))
+	return refuse(
+		Unsteady,
+		problem.Refusef("no API server was restarted, since %s now need %s too", shown[0].Resource, shown[0].Key).
+			Hintf("run the same command again"),
+	)
 }
 
 // noCacheIsTheLastCopy: no server has objects in its cache that it cannot read from etcd, unless etcd has shown
@@ -333,7 +350,8 @@ func (s situation) noCacheIsTheLastCopy() (string, Action) {
 		return "", nil
 	}
 	found, next := s.diagnose(s.request.to)
-	if cached := found.lastPlaintext(); next == nil && cached != nil && (!found.believed || found.stored.Count(closed...) > 0) {
+	if cached := found.lastPlaintext(); next == nil && cached != nil &&
+		(!found.believed || found.stored.Count(closed...) > 0) {
 		return "", s.cacheAtRisk(cached, "")
 	}
 	return "", next

@@ -45,14 +45,18 @@ func (s situation) refuseLoss(found diagnosis, v Version, lacks recovery.Plan) A
 	case lost != nil:
 		return s.keyNotFound(found, "no key that was found opens "+strings.Join(lost, " and ")+"; nothing was changed")
 	case breaks && !found.believed:
-		return refuse(Unproven, problem.Refusef("the API servers read %s with a key named %s, and the config has another key "+
-			"of that name; nothing was changed", addition.Resource, addition.Key.Name).
-			Hintf("DO NOT RESTART them: with this config they would read nothing, "+
-				"and with both keys they would fail on about one object in 256").
-			Hintf("to add the key safely, %s", passEtcd).
-			Hintf("or put back the file that they run, which is %s", addition.Source))
+		return refuse(
+			Unproven,
+			problem.Refusef("the API servers read %s with a key named %s, and the config has another key "+
+				"of that name; nothing was changed", addition.Resource, addition.Key.Name).
+				Hintf("DO NOT RESTART them: with this config they would read nothing, "+
+					"and with both keys they would fail on about one object in 256").
+				Hintf("to add the key safely, %s", passEtcd).
+				Hintf("or put back the file that they run, which is %s", addition.Source),
+		)
 	case !found.believed && lacks.Additions == nil && slices.ContainsFunc(found.readings, hopeless):
-		return s.keyNotFound(found, "objects cannot be read, and no backup has a key that the config lacks; nothing was changed")
+		return s.keyNotFound(found,
+			"objects cannot be read, and no backup has a key that the config lacks; nothing was changed")
 	}
 	return nil
 }
@@ -100,8 +104,11 @@ func saveAll(r recovery.Reading) problem.Advice {
 
 // saveAdvice will not overwrite a file, which an earlier attempt may have filled.
 func saveAdvice(r recovery.Reading, get ...string) problem.Advice {
-	save := problem.Kubectl(append([]string{"get"}, get...)...).ToNewPrivateFile("saved-" + r.Resource.String() + ".yaml")
-	return problem.Advise(fmt.Sprintf("save the %s now, through %s itself (behind a load balancer, add --server)", r.Resource, r.Server), save)
+	save := problem.Kubectl(append([]string{"get"}, get...)...).
+		ToNewPrivateFile("saved-" + r.Resource.String() + ".yaml")
+	return problem.Advise(
+		fmt.Sprintf("save the %s now, through %s itself (behind a load balancer, add --server)", r.Resource, r.Server),
+		save)
 }
 
 // withCacheAdvice asks for each cache by name, since before 1.34 an ordinary list, or its second page, goes to etcd.
@@ -135,10 +142,12 @@ func (s situation) keyNotFound(found diagnosis, cause string) Action {
 
 func (s situation) withSearchAdvice(refusal *problem.Error, found diagnosis) error {
 	if locked := s.locked(); locked > 0 {
-		refusal = refusal.Hintf("%d backups are encrypted with age and were not searched: pass their --identity", locked)
+		refusal = refusal.Hintf("%d backups are encrypted with age and were not searched: pass their --identity",
+			locked)
 	}
 	if !s.goal.HasEtcd {
-		refusal = refusal.Hintf("to name every object and try every key on it, whatever the key is called, %s", passEtcd)
+		refusal = refusal.Hintf("to name every object and try every key on it, whatever the key is called, %s",
+			passEtcd)
 	} else if doubt := s.whyNotBelieved(*found.stored); doubt != "" {
 		refusal = refusal.Hintf("%s", doubt)
 	}
@@ -154,7 +163,8 @@ func (s situation) withSearchAdvice(refusal *problem.Error, found diagnosis) err
 }
 
 // GiveUpTheObjects is the one advice that leads to deleting an object.
-var GiveUpTheObjects = problem.Advise("if the key is gone for good, the objects have to be deleted and made anew; see", seeRecovery)
+var GiveUpTheObjects = problem.Advise("if the key is gone for good, the objects have to be deleted and made anew; see",
+	seeRecovery)
 
 // noOneHoldsTheKey: every key within reach was tried on the stored bytes, and no running server has the key or
 // the objects. Its refusal is never shown, since the advice is only left out.
@@ -175,7 +185,8 @@ func (s situation) noOneHoldsTheKey() (string, Action) {
 // flagAdvice tells how to give the config back to a server that runs without one.
 func (s situation) flagAdvice(server apiservers.Server) problem.Advice {
 	if s.Traits.FoundThroughServers && s.Distribution.ClusterConfiguration != "" {
-		return problem.Advise("API server "+server.Name+" runs without --encryption-provider-config; to give it back", Enable.run())
+		return problem.Advise("API server "+server.Name+" runs without --encryption-provider-config; to give it back",
+			Enable.run())
 	}
 	own, _ := s.copyReadBy(server)
 	if own.Host == "" || !path.IsAbs(own.Path) {
@@ -196,8 +207,11 @@ func (s situation) stillClosed(found diagnosis) []string {
 // concludeRecovery says what was shown to open and what comes next, and refuses if anything does not open.
 func (s situation) concludeRecovery(found diagnosis) Action {
 	if found.stored != nil && found.stored.Count(decrypt.Shadowed) > 0 {
-		refusal := problem.Refusef("the config has every key, but for %d objects a server would take the wrong one of two "+
-			"that share a name", found.stored.Count(decrypt.Shadowed))
+		refusal := problem.Refusef(
+			"the config has every key, but for %d objects a server would take the wrong one of two "+
+				"that share a name",
+			found.stored.Count(decrypt.Shadowed),
+		)
 		advice := "restore the snapshot, then run this again without --etcd-snapshot, and " + passEtcd
 		if s.goal.HasEtcd {
 			advice = "they were written meanwhile: run the same command again"
@@ -226,10 +240,12 @@ func (s situation) concludeRecovery(found diagnosis) Action {
 		result.First = append(result.First, problem.Sayf("restore the snapshot, if you have not"))
 	}
 	if len(s.versions()) > 1 {
-		result.First = append(result.First, problem.Sayf("make the copies of the config byte-identical, keeping every key"))
+		result.First = append(result.First,
+			problem.Sayf("make the copies of the config byte-identical, keeping every key"))
 	}
 	if !result.Verified {
-		result.First = append(result.First, problem.Sayf("start the API servers that are stopped, and leave any that still runs alone"))
+		result.First = append(result.First,
+			problem.Sayf("start the API servers that are stopped, and leave any that still runs alone"))
 	}
 	// Nothing may be retired yet: a snapshot's keys look unneeded until it is restored.
 	waiting := result.First != nil
@@ -264,8 +280,11 @@ func (s situation) adviseOneKey(found diagnosis, result Recovered) Action {
 			result.Next = cmp.Or(result.Next, Reencrypt)
 		}
 		if !isKey(writer) && slices.ContainsFunc(r.Used, isKey) {
-			result.First = append(result.First, problem.Advise(fmt.Sprintf("the config now writes %s in plaintext, so a rewrite "+
-				"decrypts them; to keep them encrypted", r.Resource), Enable.run("--resources", r.Resource.String())))
+			result.First = append(
+				result.First,
+				problem.Advise(fmt.Sprintf("the config now writes %s in plaintext, so a rewrite "+
+					"decrypts them; to keep them encrypted", r.Resource), Enable.run("--resources", r.Resource.String())),
+			)
 		}
 	}
 	result.First = problem.Distinct(result.First)
@@ -281,12 +300,14 @@ func (s situation) describeEvidence(found diagnosis) (verified, notChecked []str
 		} else if doubt := s.whyNotBelieved(*e); doubt != "" {
 			open("whether etcd has every object: %s", doubt)
 		}
-		verified = append(verified, fmt.Sprintf("%d objects in %s decrypt and decode with the config", e.Count(decrypt.Opens), where))
+		verified = append(verified,
+			fmt.Sprintf("%d objects in %s decrypt and decode with the config", e.Count(decrypt.Opens), where))
 		if named := e.Count(decrypt.Named); named > 0 && (!s.goal.HasEtcd || s.apiAway() != nil) {
 			open("%d objects are under a KMS provider that the config names; only its plugin can decrypt them", named)
 		}
 		if s.isAnotherClusters(*e) {
-			open("whether this is the right snapshot: it is of the cluster %s, and the kubeconfig leads to %s", e.ClusterUID, s.ClusterUID)
+			open("whether this is the right snapshot: it is of the cluster %s, and the kubeconfig leads to %s",
+				e.ClusterUID, s.ClusterUID)
 		}
 	}
 	if away := s.apiAway(); away != nil {
@@ -295,7 +316,8 @@ func (s situation) describeEvidence(found diagnosis) (verified, notChecked []str
 	}
 	for _, r := range found.readings {
 		if r.Read > 0 || r.Resource == config.Secrets {
-			verified = append(verified, fmt.Sprintf("API server %s read %d %s from storage", r.Server, r.Read, r.Resource))
+			verified = append(verified,
+				fmt.Sprintf("API server %s read %d %s from storage", r.Server, r.Read, r.Resource))
 		}
 	}
 	for i, server := range s.Servers.Servers {
@@ -312,7 +334,8 @@ func (s situation) describeEvidence(found diagnosis) (verified, notChecked []str
 	}
 	unlisted, unchecked := found.blindSpots()
 	if s.cachesMayHide() && !found.believed {
-		unlisted = append(slices.Clip(unlisted), "an API server's cache may hide objects, if etcd was restored under it")
+		unlisted = append(slices.Clip(unlisted),
+			"an API server's cache may hide objects, if etcd was restored under it")
 	}
 	if gaps := slices.Concat(unlisted, unchecked); len(gaps) > 0 {
 		open("objects that no server was asked for: %s; %s", strings.Join(gaps, "; "), passEtcd)

@@ -30,7 +30,8 @@ func (s situation) obstacles(headline string) *problem.Error {
 	}
 	if order := s.standing.RestartOrder; order != nil {
 		causes = append(causes, "some servers get the config only by restarting")
-		advice = append(advice, problem.Sayf("restart, one at a time: %s; then run this command again", strings.Join(order, ", then ")))
+		advice = append(advice,
+			problem.Sayf("restart, one at a time: %s; then run this command again", strings.Join(order, ", then ")))
 	}
 	for i, v := range s.standing.Verdicts {
 		if v.State == Current {
@@ -44,7 +45,12 @@ func (s situation) obstacles(headline string) *problem.Error {
 	return problem.Refusef("%s: %s", headline, strings.Join(causes, "; ")).With(problem.Distinct(advice)...)
 }
 
-var stateVerbs = map[State]string{Differs: "differs", Unknown: "is unproven", Unreachable: "is unreachable", Down: "is down"}
+var stateVerbs = map[State]string{
+	Differs:     "differs",
+	Unknown:     "is unproven",
+	Unreachable: "is unreachable",
+	Down:        "is down",
+}
 
 func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
 	const mayComeBack = "a server that is down may come back with the old file: start it or, if it is gone for good, "
@@ -61,7 +67,8 @@ func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
 	case v.State == Down:
 		return problem.Sayf(mayComeBack + "pass --ignore-apiserver NAME")
 	case v.State == Unreachable:
-		return problem.Sayf("give each server's own address with --apiserver URL, or use a load balancer that leads to all of them")
+		return problem.Sayf(
+			"give each server's own address with --apiserver URL, or use a load balancer that leads to all of them")
 	case v.State == Unknown:
 		return problem.Sayf(giveOwnCopy)
 	case server.Unconfigured() && (s.goal.Command == Recover || s.goal.Command != Enable && s.at.Layout.Encrypts() &&
@@ -74,7 +81,8 @@ func (s situation) remedy(server apiservers.Server, v Verdict) problem.Advice {
 		// The order of restarts is the whole remedy: any other can keep a server from starting.
 		return problem.Advice{}
 	case s.mayAdviseRestart() && v.Evidence == ByTime:
-		return problem.Sayf("restart it, or pass --reload-command; if you know that it has this very config, pass --assume-loaded")
+		return problem.Sayf(
+			"restart it, or pass --reload-command; if you know that it has this very config, pass --assume-loaded")
 	case s.mayAdviseRestart():
 		return problem.Sayf(checkFile + ", and that it has this file; " +
 			"then let it reload (up to a minute) or restart it, by hand or with --reload-command")
@@ -119,7 +127,8 @@ func (s situation) hashDifference(server apiservers.Server) string {
 	case server.ReloadFailed.After(server.Loaded()):
 		return "it has the config " + server.Hash.Short() + s.reloadTrouble(server)
 	}
-	return fmt.Sprintf("it loaded the config %s, not this one (%s)", server.Hash.Short(), cmp.Or(s.at.Hash.Short(), "which does not exist"))
+	return fmt.Sprintf("it loaded the config %s, not this one (%s)", server.Hash.Short(),
+		cmp.Or(s.at.Hash.Short(), "which does not exist"))
 }
 
 // reloadTrouble speaks of a restart only for a config that we wrote, since another may lack a key.

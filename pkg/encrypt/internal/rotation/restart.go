@@ -34,7 +34,8 @@ func (s situation) restartAdvice(server apiservers.Server) problem.Advice {
 		return problem.Sayf("API server %s does not reload by itself: see that its own file is the same as %s, "+
 			"and only then restart it.", server.Name, s.Copies[0].ID)
 	}
-	return problem.Sayf("API server %s does not reload by itself: restart it now, or use --reload-command.", server.Name)
+	return problem.Sayf("API server %s does not reload by itself: restart it now, or use --reload-command.",
+		server.Name)
 }
 
 // serversHoldNothingUnknown: a server that runs a config which we cannot identify holds a key that no one else has,
@@ -56,9 +57,12 @@ func (s situation) serversHoldNothingUnknown() (string, Action) {
 		}
 	}
 	if unknown == nil {
-		return "", refuse(ServersLag, problem.Refusef("no API server was restarted, since not all of them could be asked").
-			Hintf("one that still runs may have the last copy of a key: start only those that are stopped").
-			Hintf("to see that a restart loses nothing, %s", passEtcd))
+		return "", refuse(
+			ServersLag,
+			problem.Refusef("no API server was restarted, since not all of them could be asked").
+				Hintf("one that still runs may have the last copy of a key: start only those that are stopped").
+				Hintf("to see that a restart loses nothing, %s", passEtcd),
+		)
 	}
 	server := unknown[0]
 	refusal := problem.Refusef("API server %s may hold a key that no file has: %s", server.Name, s.whyUnknown(server)).
@@ -167,9 +171,12 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 			Then("do not restart any API server; to put the key back", Recover.run()))
 	}
 	if len(r.Failures) > 0 && !s.goal.AllowUnserved {
-		return refuse(Unreadable, problem.Refusef("%s, and a restart could take its last readable copy", offTheList(r.Failures[0])).
-			Then("do not restart any API server; if it was taken off the config's list, put its key back", Recover.run()).
-			Hintf(acceptLoss))
+		return refuse(
+			Unreadable,
+			problem.Refusef("%s, and a restart could take its last readable copy", offTheList(r.Failures[0])).
+				Then("do not restart any API server; if it was taken off the config's list, put its key back", Recover.run()).
+				Hintf(acceptLoss),
+		)
 	}
 	lacking := r.Lacking(v.Layout)
 	switch {
@@ -178,9 +185,11 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 	case s.goal.rewrites() && s.Run.Proof != nil && s.Run.Rewrites < maxRewrites && !s.goal.DryRun:
 		return Rewrite{Layout: EverythingNamed(v.Layout), Again: describe(lacking)}
 	}
-	refusal := problem.Refusef("the config cannot open %s; only the running API servers still have that key", describe(lacking))
+	refusal := problem.Refusef("the config cannot open %s; only the running API servers still have that key",
+		describe(lacking))
 	if s.ours() && s.Journal.Stage == config.StageFinished && v.Layout.Covers(lacking[0].Resource) {
-		return refuse(Unreadable, refusal.Then("do not restart any API server; move these objects to the write key", Reencrypt.run()))
+		return refuse(Unreadable,
+			refusal.Then("do not restart any API server; move these objects to the write key", Reencrypt.run()))
 	}
 	return refuse(Unreadable, refusal.Then("do not restart any API server; to put the key back", Recover.run()))
 }
@@ -224,7 +233,8 @@ func EverythingNamed(layout config.Layout) config.Layout {
 	}
 	var named config.Layout
 	for _, entry := range layout {
-		named = append(named, config.Entry{Resources: entry.Resources, Keys: append(slices.Clip(entry.Keys), unknownKey)})
+		named = append(named,
+			config.Entry{Resources: entry.Resources, Keys: append(slices.Clip(entry.Keys), unknownKey)})
 	}
 	return named
 }

@@ -4,7 +4,10 @@ import "testing"
 
 func TestANodeThatRestartsLastWaitsForThePeersThatAreBehind(t *testing.T) {
 	s := situation{Facts: Facts{Traits: Traits{Supervised: true, CanReload: true}}}
-	s.Copies = []Copy{{ID: "ahead", Host: "ahead", RestartsLast: true}, {ID: "behind", Host: "behind", NeedsRestart: true}}
+	s.Copies = []Copy{
+		{ID: "ahead", Host: "ahead", RestartsLast: true},
+		{ID: "behind", Host: "behind", NeedsRestart: true},
+	}
 	s.standing = Standing{Verdicts: []Verdict{{State: Differs}}, RestartOrder: []string{"behind"}}
 	want := func(when, id string) {
 		t.Helper()

@@ -129,19 +129,22 @@ func (s situation) startedAt(start time.Time) []apiservers.Server {
 // readersOf returns the servers that may have been started with a copy.
 func (s situation) readersOf(c Copy) []apiservers.Server {
 	return filter(s.Servers.Servers, func(server apiservers.Server) bool {
-		return slices.ContainsFunc(c.Readers, func(r location.Reader) bool { return apiservers.SameMoment(r.Started, server.Started) })
+		return slices.ContainsFunc(c.Readers,
+			func(r location.Reader) bool { return apiservers.SameMoment(r.Started, server.Started) })
 	})
 }
 
 // anotherClustersCopies are read by a process that is none of these servers, although all of them have answered.
 func (s situation) anotherClustersCopies() []Copy {
-	return filter(s.Copies, func(c Copy) bool { return s.Servers.Complete() && c.Readers != nil && s.readersOf(c) == nil })
+	return filter(s.Copies,
+		func(c Copy) bool { return s.Servers.Complete() && c.Readers != nil && s.readersOf(c) == nil })
 }
 
 // serverOf returns the index of the one server that reads a copy or runs on its host, or -1.
 func (s situation) serverOf(c Copy) int {
 	if readers := s.readersOf(c); len(readers) == 1 {
-		return slices.IndexFunc(s.Servers.Servers, func(server apiservers.Server) bool { return server.Name == readers[0].Name })
+		return slices.IndexFunc(s.Servers.Servers,
+			func(server apiservers.Server) bool { return server.Name == readers[0].Name })
 	}
 	if slices.ContainsFunc(s.Copies, func(other Copy) bool { return other.Host == c.Host && other.ID != c.ID }) {
 		return -1

@@ -216,7 +216,9 @@ func (c *cluster) survey() apiservers.Survey {
 		seen := apiservers.Server{Name: s.name, Presence: s.presence}
 		if s.presence == apiservers.Reached {
 			seen.Facts, seen.Ready, seen.AutomaticReload = s.facts, s.ready, c.autoReload
-			seen.Writes, seen.Reads, seen.Misses = maps.Clone(seen.Writes), maps.Clone(seen.Reads), maps.Clone(seen.Misses)
+			seen.Writes, seen.Reads, seen.Misses = maps.Clone(seen.Writes), maps.Clone(
+				seen.Reads,
+			), maps.Clone(seen.Misses)
 			if c.minor >= 34 {
 				seen.Hash = s.loaded.Hash
 			}

@@ -20,7 +20,8 @@ type snapshot struct {
 // reload, and faults strike. watched is false where objects may change without a trace.
 func (w *world) meanwhile(watched bool) {
 	// A pipeline hands out what we wrote into a vault, and a kubelet whatever a Secret has.
-	if s := pick(w, w.home.servers); w.chance(50) && (w.kept == inSecret || w.kept == inVault && w.central.Hash == w.home.journal.To) {
+	if s := pick(w, w.home.servers); w.chance(50) &&
+		(w.kept == inSecret || w.kept == inVault && w.central.Hash == w.home.journal.To) {
 		w.fetch(s)
 	}
 	for _, c := range []*cluster{w.home, w.target} {

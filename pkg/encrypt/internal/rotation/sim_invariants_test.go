@@ -37,7 +37,8 @@ func (w *world) checkWrite(a Write) {
 	}
 	for _, key := range to.Layout.Writers() {
 		next := object{key: to.File.Material(key)}
-		if (w.owned || w.kept == inVault && w.via != inVault) && !hasBytes(w.central.Version, next) && !slices.Contains(from.Layout.Writers(), key) ||
+		if (w.owned || w.kept == inVault && w.via != inVault) && !hasBytes(w.central.Version, next) &&
+			!slices.Contains(from.Layout.Writers(), key) ||
 			w.owned && w.via == inSecret {
 			w.violate("loss: %v writes, and will be gone when the config is next handed out", key)
 		}
@@ -81,8 +82,11 @@ func (w *world) keepingEveryKey(what string, act func()) {
 // checkGivenUp: objects are given up only if nothing within the command's reach can still open one of them.
 func (w *world) checkGivenUp(facts Facts) {
 	hopeless := func(o object) bool {
-		inSource := slices.ContainsFunc(facts.sources(), func(s backups.Source) bool { return hasBytes(Version{File: s.Config}, o) })
-		return !inSource && !slices.ContainsFunc(w.target.alive(), func(s *server) bool { return hasBytes(s.loaded, o) || s.cached.has(o) && !s.hidden.has(o) })
+		inSource := slices.ContainsFunc(facts.sources(),
+			func(s backups.Source) bool { return hasBytes(Version{File: s.Config}, o) })
+		return !inSource &&
+			!slices.ContainsFunc(w.target.alive(),
+				func(s *server) bool { return hasBytes(s.loaded, o) || s.cached.has(o) && !s.hidden.has(o) })
 	}
 	if !slices.ContainsFunc(w.target.objects, hopeless) {
 		w.violate("loss: deleting objects is advised, although each can still be had")

@@ -152,7 +152,10 @@ func (w *world) backUp(v Version) {
 		return
 	}
 	w.backups = append(w.backups, backups.Source{
-		Name: fmt.Sprint("backup", len(w.log), "-", len(w.backups)), Taken: w.home.tick(), Config: v.File, Keys: v.File.Materials(),
+		Name:   fmt.Sprint("backup", len(w.log), "-", len(w.backups)),
+		Taken:  w.home.tick(),
+		Config: v.File,
+		Keys:   v.File.Materials(),
 	})
 }
 
@@ -218,7 +221,8 @@ func (w *world) observeKeyCopy() KeyCopy {
 			k.Fingerprints = append(k.Fingerprints, m.Fingerprint())
 		}
 	}
-	if w.sealed == stored.Unmarked || slices.ContainsFunc(w.copies, func(c Copy) bool { return c.Unmarked == stored.Unmarked }) {
+	if w.sealed == stored.Unmarked ||
+		slices.ContainsFunc(w.copies, func(c Copy) bool { return c.Unmarked == stored.Unmarked }) {
 		k.Of = stored.Unmarked
 	}
 	return k

@@ -39,7 +39,8 @@ func (w *world) attempt(command Command) (advised Command, err error) {
 		w.violate("the dry run planned the edits %v, and the run made %v", planned, made)
 	}
 	for _, name := range done.RestartOrder {
-		w.restartSafely(w.home.servers[slices.IndexFunc(w.home.servers, func(s *server) bool { return s.name == name })])
+		w.restartSafely(
+			w.home.servers[slices.IndexFunc(w.home.servers, func(s *server) bool { return s.name == name })])
 	}
 	if refusal, refused := errors.AsType[Refuse](err); refused {
 		return w.follow(problem.AdviceOf(refusal), facts), err
@@ -87,7 +88,8 @@ func (w *world) follow(advice []problem.Advice, facts Facts) (advised Command) {
 			w.checkGivenUp(facts)
 		}
 		for _, call := range a.Command.Calls() {
-			if g := (Goal{Command: Command(call.Args[0])}); call.Program == problem.ProgramPlugin && (g.Rotates() || g.diagnoses()) {
+			if g := (Goal{Command: Command(call.Args[0])}); call.Program == problem.ProgramPlugin &&
+				(g.Rotates() || g.diagnoses()) {
 				advised = cmp.Or(advised, g.Command)
 			}
 		}

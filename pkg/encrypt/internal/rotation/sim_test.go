@@ -29,7 +29,15 @@ var noFile = VersionOf(&config.Config{})
 func newWorld(seed int) (*world, []Command) {
 	w := &world{random: rand.New(rand.NewPCG(uint64(seed), 0))} //nolint:gosec // Seeded on purpose.
 	w.kept = pick(w, []place{onNodes, onNodes, onNodes, auto, auto, inSecret, inVault, inVault, inK3s})
-	entries := pick(w, [][][]schema.GroupResource{secretsOnly, secretsOnly, {{config.Secrets}, {configMaps}}, {{config.Secrets, widgets}}})
+	entries := pick(
+		w,
+		[][][]schema.GroupResource{
+			secretsOnly,
+			secretsOnly,
+			{{config.Secrets}, {configMaps}},
+			{{config.Secrets, widgets}},
+		},
+	)
 	start := w.random.IntN(13)
 	if w.kept == inK3s {
 		entries, start = secretsOnly, start%5
@@ -64,8 +72,14 @@ func newWorld(seed int) (*world, []Command) {
 	}
 	w.build(len(entries[0]) > 1)
 	w.flags = Goal{
-		Resources: slices.Concat(entries...), MinKeyAge: 24 * time.Hour, Wait: w.chance(80), WaitTimeout: 20 * time.Second,
-		HasEtcd: w.chance(20), KeepOldKeys: w.chance(5), OlderThan: time.Second,
+		Resources: slices.Concat(
+			entries...),
+		MinKeyAge:   24 * time.Hour,
+		Wait:        w.chance(80),
+		WaitTimeout: 20 * time.Second,
+		HasEtcd:     w.chance(20),
+		KeepOldKeys: w.chance(5),
+		OlderThan:   time.Second,
 	}
 	if w.kept == inK3s {
 		w.supervised, w.home.autoReload = map[config.Hash]Version{w.central.Hash: w.central.Version}, true
@@ -215,7 +229,10 @@ func firstViolating(prefix string, first int) (seed int, found *world) {
 		workers.Go(func() {
 			for n := int(next.Add(1)) - 1; n < *simRuns; n = int(next.Add(1)) - 1 {
 				n = (n + first) % *simRuns
-				if w := simulate(n); slices.ContainsFunc(w.violations, func(v string) bool { return strings.HasPrefix(v, prefix) }) {
+				if w := simulate(n); slices.ContainsFunc(
+					w.violations,
+					func(v string) bool { return strings.HasPrefix(v, prefix) },
+				) {
 					next.Store(int64(*simRuns))
 					mu.Lock()
 					seed, found = n, w
@@ -229,9 +246,11 @@ func firstViolating(prefix string, first int) (seed int, found *world) {
 }
 
 func (w *world) String() string {
-	lines := []string{fmt.Sprintf("1.%d, %d servers, kept in %s, %d files given, automatic reload %v, reload command %v, "+
-		"processes seen %v, second etcd %v, widgets unserved %v", w.home.minor, len(w.home.servers), w.kept, w.given,
-		w.home.autoReload, w.canReload, w.seesProcesses, w.home.secondEtcd, w.home.unserved)}
+	lines := []string{
+		fmt.Sprintf("1.%d, %d servers, kept in %s, %d files given, automatic reload %v, reload command %v, "+
+			"processes seen %v, second etcd %v, widgets unserved %v", w.home.minor, len(w.home.servers), w.kept, w.given,
+			w.home.autoReload, w.canReload, w.seesProcesses, w.home.secondEtcd, w.home.unserved),
+	}
 	for _, line := range w.log {
 		lines = append(lines, line())
 	}

@@ -84,7 +84,8 @@ func (w *world) command(g Goal) (Facts, Done, error) {
 	w.logf("== %s via %s on %s (dry run %v, etcd %v, assume %v)",
 		g.Command, w.via, w.target.address, g.DryRun, g.HasEtcd, g.AssumeLoaded)
 	w.readCopies()
-	if slices.ContainsFunc(w.copies, func(c Copy) bool { return c.Hash == "" }) && g.Command != Enable && g.Command != Recover {
+	if slices.ContainsFunc(w.copies, func(c Copy) bool { return c.Hash == "" }) && g.Command != Enable &&
+		g.Command != Recover {
 		return Facts{}, Done{}, refuse(BadRequest, problem.Failf("a copy does not exist").Then("", Enable.run()))
 	}
 	facts, target := Facts{Traits: w.traits(), Journal: w.target.journal}, w.target
@@ -95,7 +96,9 @@ func (w *world) command(g Goal) (Facts, Done, error) {
 		facts.Backups = slices.Clone(w.backups)
 	}
 	if copied := target.keyCopy.File; g.Command == Recover && copied != nil {
-		facts.OtherSources = []backups.Source{{Name: "key copy", Forgeable: true, Config: copied, Keys: copied.Materials()}}
+		facts.OtherSources = []backups.Source{
+			{Name: "key copy", Forgeable: true, Config: copied, Keys: copied.Materials()},
+		}
 	}
 	facts, done, err := Run(context.Background(), w, g, facts)
 	w.logf("== ends: %v", err)
@@ -139,7 +142,8 @@ func (w *world) Act(_ context.Context, facts Facts, action Action) (outcome Outc
 		w.giveTo(a)
 	case SaveKeyCopy:
 		w.logf("save the key copy")
-		w.keepingEveryKey("renewing the key copy", func() { w.target.keyCopy, w.sealed = a.Version, a.Version.Unmarked })
+		w.keepingEveryKey("renewing the key copy",
+			func() { w.target.keyCopy, w.sealed = a.Version, a.Version.Unmarked })
 		w.wantsKeyCopy, w.generation = true, w.generation+1
 	case Reload:
 		w.logf("reload %s", a.Copy.ID)
@@ -248,7 +252,9 @@ func (w *world) rewrite(layout config.Layout) *Rewritten {
 // readBack follows the counters from one resource to the next, as the real one does where it must.
 func (w *world) readBack(before apiservers.Survey, a ReadBack) Reading {
 	reading := Reading{
-		Objects: map[schema.GroupResource]int{}, CachedAt: map[schema.GroupResource]string{}, Unlisted: w.unlisted(a.Layout),
+		Objects:  map[schema.GroupResource]int{},
+		CachedAt: map[schema.GroupResource]string{},
+		Unlisted: w.unlisted(a.Layout),
 	}
 	wanted := func(name string) bool {
 		return slices.ContainsFunc(a.Through.Reached(), func(s apiservers.Server) bool { return s.Name == name })

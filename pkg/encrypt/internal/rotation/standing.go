@@ -100,7 +100,10 @@ func (s situation) probes() []apiservers.Probed {
 	}
 	var results []apiservers.Probed
 	for _, server := range s.Servers.Reached() {
-		results = append(results, p.Results[slices.IndexFunc(p.Servers.Reached(), func(then apiservers.Server) bool { return then.SameProcess(server.Facts) })])
+		results = append(
+			results,
+			p.Results[slices.IndexFunc(p.Servers.Reached(), func(then apiservers.Server) bool { return then.SameProcess(server.Facts) })],
+		)
 	}
 	return results
 }
@@ -111,7 +114,8 @@ func (s situation) previousWillDo() bool {
 }
 
 func (s situation) allReportHashes() bool {
-	return !slices.ContainsFunc(s.Servers.Reached(), func(server apiservers.Server) bool { return !server.ReportsHash() })
+	return !slices.ContainsFunc(s.Servers.Reached(),
+		func(server apiservers.Server) bool { return !server.ReportsHash() })
 }
 
 // accepted has the config, and after an interrupted run its edited form too. In a recovery the copies may differ.
@@ -177,7 +181,8 @@ func (s situation) addProbe(verdict *Verdict, probed apiservers.Probed) {
 	verdict.State, verdict.Evidence = Differs, ByProbe
 	verdict.Detail = "it runs without an encryption config for Secrets"
 	if len(probed.Writers) > 0 {
-		verdict.Detail = fmt.Sprintf("it writes with %s, but the config says %s", verdict.WriteKey, s.at.Layout.Writer().Name)
+		verdict.Detail = fmt.Sprintf("it writes with %s, but the config says %s", verdict.WriteKey,
+			s.at.Layout.Writer().Name)
 	}
 }
 
@@ -212,7 +217,8 @@ func writesAs(layout config.Layout, rose []config.Key) bool {
 		return false
 	}
 	keys := layout.KeysOf(config.Secrets)
-	return keys == nil || slices.ContainsFunc(rose, func(key config.Key) bool { return apiservers.Includes(keys[:1], key) })
+	return keys == nil ||
+		slices.ContainsFunc(rose, func(key config.Key) bool { return apiservers.Includes(keys[:1], key) })
 }
 
 func (st Standing) current() int {

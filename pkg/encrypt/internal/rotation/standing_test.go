@@ -43,7 +43,8 @@ func TestAServerWithoutAHash(t *testing.T) {
 }
 
 func TestEachServerIsHeldAgainstItsOwnCopy(t *testing.T) {
-	v, minute := secretsUnder(newKey, oldKey), func(n int) time.Time { return epoch.Add(time.Duration(n) * time.Minute) }
+	v, minute := secretsUnder(newKey,
+		oldKey), func(n int) time.Time { return epoch.Add(time.Duration(n) * time.Minute) }
 	// The first copy is written at minute 1, and the second at minute 3.
 	for name, c := range map[string]struct {
 		hosts, urls [2]string
@@ -64,7 +65,8 @@ func TestEachServerIsHeldAgainstItsOwnCopy(t *testing.T) {
 			server := reached(fmt.Sprint("cp", i+1), 31, v, minute(c.started[i]))
 			server.IDHash = server.Name
 			f.Servers.Servers = append(f.Servers.Servers, server)
-			f.Copies = append(f.Copies, Copy{ID: server.Name, Host: c.hosts[i], ServerURL: c.urls[i], Version: v, Written: minute(1 + 2*i)})
+			f.Copies = append(f.Copies,
+				Copy{ID: server.Name, Host: c.hosts[i], ServerURL: c.urls[i], Version: v, Written: minute(1 + 2*i)})
 			if c.seen {
 				f.Copies[i].Readers = []location.Reader{{Started: server.Started}}
 			}

@@ -67,7 +67,8 @@ func (f Facts) LayoutToRead(at Position) config.Layout {
 func (g Goal) ChoosesObjects() bool { return g.ResourcesGiven || g.Narrowed || g.RewriteAll }
 
 func (s situation) takesCensus() bool {
-	return !s.hasConfig() && !s.goal.ChoosesObjects() && !s.CannotGet && s.Run.Census == nil && s.Run.Rewrite == nil && s.Servers.Complete()
+	return !s.hasConfig() && !s.goal.ChoosesObjects() && !s.CannotGet && s.Run.Census == nil && s.Run.Rewrite == nil &&
+		s.Servers.Complete()
 }
 
 // writtenWith returns the keys that the resources were written with since the rewrite began.
@@ -101,7 +102,9 @@ func (s situation) sinceStart() *Rewritten {
 
 func (s situation) sameHashes() bool {
 	servers := s.Servers.Reached()
-	return len(servers) < 2 || s.allReportHashes() && !slices.ContainsFunc(servers, func(server apiservers.Server) bool { return server.Hash != servers[0].Hash })
+	return len(servers) < 2 ||
+		s.allReportHashes() &&
+			!slices.ContainsFunc(servers, func(server apiservers.Server) bool { return server.Hash != servers[0].Hash })
 }
 
 // checkServersAlike refuses servers that are known to write differently: the rewrite would
@@ -119,9 +122,16 @@ func (s situation) checkServersAlike() Action {
 			return nil
 		}
 		if probed.Err != nil || !slices.Equal(probed.Writers, probes[0].Writers) {
-			cause := cmp.Or(probed.Err, fmt.Errorf("it writes with %s, but %s with %s", writerNames(probed.Writers), servers[0].Name, writerNames(probes[0].Writers)))
-			return refuse(ServersLag, problem.Refusef("the API servers do not write alike: %s: %w", servers[i].Name, cause).
-				Hintf("give them all the same config, with every key that any of them has, and run this command again"))
+			cause := cmp.Or(
+				probed.Err,
+				fmt.Errorf("it writes with %s, but %s with %s", writerNames(probed.Writers), servers[0].Name,
+					writerNames(probes[0].Writers)),
+			)
+			return refuse(
+				ServersLag,
+				problem.Refusef("the API servers do not write alike: %s: %w", servers[i].Name, cause).
+					Hintf("give them all the same config, with every key that any of them has, and run this command again"),
+			)
 		}
 	}
 	return nil
@@ -136,7 +146,8 @@ func (s situation) doubtWithoutConfig() string {
 	if !s.sameHashes() && slices.ContainsFunc(s.probes(), func(p apiservers.Probed) bool { return p.Err != nil }) {
 		return "the API servers could not be shown to write alike"
 	}
-	otherConfig := slices.ContainsFunc(s.Servers.Servers, func(server apiservers.Server) bool { return server.Hash == "" || server.Hash != first.Servers[0].Hash })
+	otherConfig := slices.ContainsFunc(s.Servers.Servers,
+		func(server apiservers.Server) bool { return server.Hash == "" || server.Hash != first.Servers[0].Hash })
 	switch change := s.Servers.ChangeSince(first); {
 	case change != "" && otherConfig:
 		return change + " during the rewrite"
@@ -156,7 +167,8 @@ func (s situation) movedObjects(writer config.Key) bool {
 		groups, _ := ReadsBetween(s.Run.FirstServers, s.Servers, resource)
 		met.Groups = append(met.Groups, groups...)
 	}
-	return (s.Run.Rewrite.Changed > 0 || s.Run.Rewrites > 1) && met.Stale(layoutFor(s.resources(), writer), nil, kmsKeyIDs) != nil
+	return (s.Run.Rewrite.Changed > 0 || s.Run.Rewrites > 1) &&
+		met.Stale(layoutFor(s.resources(), writer), nil, kmsKeyIDs) != nil
 }
 
 func incomplete(survey apiservers.Survey) error {

@@ -53,7 +53,9 @@ func (s *Store) Remember(ctx context.Context) error {
 	return s.recipients.Remember(ctx)
 }
 
-func (s *Store) saveEncrypted(ctx context.Context, c *configCopy, versions ...*config.Config) (saved []string, err error) {
+func (s *Store) saveEncrypted(
+	ctx context.Context, c *configCopy, versions ...*config.Config,
+) (saved []string, err error) {
 	for _, version := range versions {
 		if s.recipients.Keys == nil || version.Hash() == "" || c.saved == version.Hash() {
 			continue
@@ -131,10 +133,12 @@ func (s *Store) SaveKeyCopy(ctx context.Context, v rotation.Version) (err error)
 	s.reporter.Start("Renewing the encrypted copy of the config in the cluster")
 	kind, possible := s.KeyCopyKind(v.Layout)
 	if err = errEncryptsEverything; possible {
-		s.keyCopy.stored, err = keycopy.Write(ctx, s.cluster.Clients.Dynamic, kind, s.recipients.Keys, v.File.Unmarked())
+		s.keyCopy.stored, err = keycopy.Write(ctx, s.cluster.Clients.Dynamic, kind, s.recipients.Keys,
+			v.File.Unmarked())
 	}
 	if err != nil {
-		return problem.Refusef("the encrypted copy of the config in the cluster was not renewed, so no new key may write: %w", err)
+		return problem.Refusef(
+			"the encrypted copy of the config in the cluster was not renewed, so no new key may write: %w", err)
 	}
 	s.keyCopy.sealed, s.keyCopy.Fingerprints = v.File.Unmarked(), s.keyCopy.stored.Fingerprints
 	s.keyCopy.holds(v)

@@ -140,7 +140,9 @@ func (s *Store) writeCopies(
 }
 
 // replace backs up one copy, swaps in next, and reads it back.
-func (s *Store) replace(ctx context.Context, c *configCopy, previous, next *config.Config, outcome *rotation.Outcome) error {
+func (s *Store) replace(
+	ctx context.Context, c *configCopy, previous, next *config.Config, outcome *rotation.Outcome,
+) error {
 	s.reporter.Start("Writing " + c.String())
 	target := c.Location
 	if s.recipients.Keys != nil {

@@ -84,7 +84,9 @@ func (s *Store) reloadStaticPod(ctx context.Context, target rotation.Copy) error
 	return nil
 }
 
-func (s *Store) configureStaticPod(ctx context.Context, nodes staticpod.Nodes, target rotation.Copy, server staticpod.Server) error {
+func (s *Store) configureStaticPod(
+	ctx context.Context, nodes staticpod.Nodes, target rotation.Copy, server staticpod.Server,
+) error {
 	// A server that is rolled back must have written nothing that it then cannot read, unless it has that fault already.
 	if target.Layout.Encrypts() && server.Ready && !s.staticPods.SomeHaveTheFlag() {
 		s.showFlagLines(ctx, target.Path)
@@ -102,7 +104,8 @@ func (s *Store) configureStaticPod(ctx context.Context, nodes staticpod.Nodes, t
 			"and restores the previous one if its API server does not come back.", target.Host)
 	case errors.Is(err, staticpod.ErrNotEdited):
 		s.showFlagLines(ctx, target.Path)
-		return problem.Refusef("%w", err).Hintf("mend the cause, or add the lines above yourself, and run the same command again")
+		return problem.Refusef("%w", err).
+			Hintf("mend the cause, or add the lines above yourself, and run the same command again")
 	}
 	return err
 }
@@ -130,7 +133,8 @@ func (s *Store) RecordForKubeadm(ctx context.Context) error {
 // ExplainFlags tells how to give the config to servers that run without one, unless we do that ourselves.
 func (s *Store) ExplainFlags(ctx context.Context, servers apiservers.Survey) {
 	unconfigured := func(server apiservers.Server) bool { return server.Hash == "" && !server.Transforms }
-	if s.goal.Command != rotation.Enable || !slices.ContainsFunc(servers.Reached(), unconfigured) || s.staticPods.CoversAll() {
+	if s.goal.Command != rotation.Enable || !slices.ContainsFunc(servers.Reached(), unconfigured) ||
+		s.staticPods.CoversAll() {
 		return
 	}
 	for _, c := range s.copies {

@@ -158,7 +158,8 @@ func (s *Store) findLocations(ctx context.Context) (err error) {
 		}
 	case command == rotation.Recover:
 		return problem.Refusef("no API server has --encryption-provider-config, so they cannot tell where the config is").
-			With(distribution.LostFlag()).Hintf("or give the file as --encryption-config node://NODE/PATH, once for each node")
+			With(distribution.LostFlag()).
+			Hintf("or give the file as --encryption-config node://NODE/PATH, once for each node")
 	case command != "":
 		return distribution.RefuseUnencrypted()
 	}
@@ -243,8 +244,9 @@ func (s *Store) Identities() agefile.Identities { return s.identities }
 // Traits say what the locations mean for a run.
 func (s *Store) Traits() rotation.Traits {
 	t := rotation.Traits{
-		Supervised:          s.supervisor != nil,
-		SharedCopy:          len(s.copies) > 0 && !slices.ContainsFunc(s.copies, func(c *configCopy) bool { return !c.Shared }),
+		Supervised: s.supervisor != nil,
+		SharedCopy: len(s.copies) > 0 &&
+			!slices.ContainsFunc(s.copies, func(c *configCopy) bool { return !c.Shared }),
 		CanReload:           s.servers.ReloadCommand != "" || s.staticPods.CanReload(),
 		FoundThroughServers: s.auto || s.staticPods.CoversAll(),
 		EditsManifests:      s.staticPods.Configures() || s.staticPods.Records(),
@@ -304,7 +306,9 @@ func (s *Store) Observe(ctx context.Context, reread bool, into *rotation.Observa
 }
 
 // Write gives the copies a changed config. objects is how many the supervisor will go through.
-func (s *Store) Write(ctx context.Context, facts rotation.Facts, w rotation.Write) (outcome rotation.Outcome, err error) {
+func (s *Store) Write(
+	ctx context.Context, facts rotation.Facts, w rotation.Write,
+) (outcome rotation.Outcome, err error) {
 	renew := func() error { return s.cluster.Renew(ctx, w.Journal, facts.Restores) }
 	if w.Change.Edit.Kind == rotation.PromoteFirstKey {
 		if err := s.RecordForKubeadm(ctx); err != nil {
