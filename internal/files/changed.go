@@ -7,19 +7,25 @@ import (
 )
 
 // Changed returns the last time at which path may have come to hold other bytes. The
-// modification time alone is not that: cp -p, rsync, tar and mv keep an older one, and a
-// link can be pointed at an older file.
+// modification time alone is not that: cp -p, rsync, tar and mv keep an older one, a
+// link can be pointed at an older file, and a folder can be moved into place.
 func Changed(path string) (latest time.Time, _ error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return latest, err
 	}
 	for _, inode := range append(linksTo(path), target) {
-		changed, err := inodeChanged(inode)
+		modified, changed, err := inodeTimes(inode)
 		if err != nil {
 			return latest, err
 		}
-		latest = later(latest, changed)
+		latest = later(latest, later(modified, changed))
+	}
+	// A new file in a folder sets both of its times, and a move only the one.
+	for dir := filepath.Dir(target); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if modified, changed, err := inodeTimes(dir); err == nil && changed.After(modified) {
+			latest = later(latest, changed)
+		}
 	}
 	return latest, nil
 }

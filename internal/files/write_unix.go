@@ -28,11 +28,11 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// inodeChanged is the later of mtime and ctime, of a link itself.
-func inodeChanged(path string) (time.Time, error) {
+// inodeTimes are mtime and ctime, of a link itself.
+func inodeTimes(path string) (modified, changed time.Time, _ error) {
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err != nil {
-		return time.Time{}, &fs.PathError{Op: "lstat", Path: path, Err: err}
+		return modified, changed, &fs.PathError{Op: "lstat", Path: path, Err: err}
 	}
-	return later(time.Unix(stat.Mtim.Unix()), time.Unix(stat.Ctim.Unix())), nil
+	return time.Unix(stat.Mtim.Unix()), time.Unix(stat.Ctim.Unix()), nil
 }

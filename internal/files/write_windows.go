@@ -12,10 +12,10 @@ func copyOwner(*os.File, fs.FileInfo) error { return nil }
 
 func syncDir(string) error { return nil }
 
-func inodeChanged(path string) (time.Time, error) {
+func inodeTimes(path string) (modified, changed time.Time, _ error) {
 	info, err := os.Lstat(path)
 	if err != nil {
-		return time.Time{}, err
+		return modified, changed, err
 	}
-	return info.ModTime(), nil
+	return info.ModTime(), info.ModTime(), nil
 }

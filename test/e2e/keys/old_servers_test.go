@@ -40,7 +40,7 @@ func TestAServerThatDoesNotSayWhatItLoaded(t *testing.T) {
 		c.run("reencrypt", "--keep-old-keys").Exits(0, "Verified")
 		c.allUnder(secrets, newKey)
 	})
-	c.subtest("etcd gives away an older file whose time does not", func(c cluster) {
+	c.subtest("a folder that was moved into place gives away an older file, or else etcd does", func(c cluster) {
 		// Moving a folder changes the time of no file in it.
 		own, other := filepath.Dir(c.path), filepath.Dir(older)
 		swap := func() {
@@ -48,6 +48,11 @@ func TestAServerThatDoesNotSayWhatItLoaded(t *testing.T) {
 		}
 		swap()
 		defer swap()
+		c.harmless("status", "--check").Exits(1)
+		c.harmless("rotate-keys", "--min-key-age=0", c.reload()).Exits(1, "has not started or reloaded")
+
+		// A later change in the folder hides the move.
+		c.must(errors.Join(os.WriteFile(own+"/notes", nil, 0o600), os.Remove(own+"/notes")))
 		c.harmless(c.withEtcd("status", "--check")...).Exits(1, "do not open")
 		c.harmless(c.withEtcd("rotate-keys", "--min-key-age=0", c.reload())...).Exits(1, "does not open")
 	})

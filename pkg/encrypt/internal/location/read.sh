@@ -24,7 +24,15 @@ link_times() (
 		path=$(dirname -- "$path")
 	done
 )
-times="$(stat -c '%Y %Z' "$target") $(link_times "$1")"
+# A new file in a folder sets both of its times, and moving the folder only the one.
+folder_times() (
+	dir=$(dirname -- "$1")
+	while [ "$dir" != "$(dirname -- "$dir")" ]; do
+		[ "$(stat -c %Z "$dir")" -le "$(stat -c %Y "$dir")" ] || stat -c %Z "$dir"
+		dir=$(dirname -- "$dir")
+	done
+)
+times="$(stat -c '%Y %Z' "$target") $(link_times "$1") $(folder_times "$target")"
 changed=0
 for time in $times; do [ "$time" -le "$changed" ] || changed=$time; done
 printf '\nkubectl-secrets-copy %s\n%s\n' "$changed" "$target"
