@@ -51,7 +51,8 @@ func (r *Report) record(
 	}
 	for _, key := range r.Keys {
 		past := pastKey(key)
-		// A KMS does not say when it made a key, but it is new if most objects move to it. A few may just have been edited.
+		// A KMS does not say when it made a key, but it is new if most objects move to it. A few may just have been
+		// edited.
 		if key.Provider.IsKMS() && key.Active && r.Rewritten > r.Unchanged && !goal.RewriteAll {
 			past.Since = r.StartedAt
 		}

@@ -125,7 +125,8 @@ type Report struct {
 	Verified     bool     `json:"verified"`
 	Verification []string `json:"verification"`
 
-	// PlaintextInHistory means that objects were encrypted whose earlier, plain values stay in etcd until it is defragmented.
+	// PlaintextInHistory means that objects were encrypted whose earlier, plain values stay in etcd until it is
+	// defragmented.
 	PlaintextInHistory bool `json:"plaintextInHistory,omitempty"`
 
 	// Loaded means that every server was seen to have loaded the config as the run left it.

@@ -239,7 +239,8 @@ func (status *Status) checkServers(seen statusFacts) {
 			status.Unhealthy = append(
 				status.Unhealthy,
 				fmt.Sprintf("API server %s found that its cache of %s differs from etcd, "+
-					"as after a restore; its lists may hide objects until it is restarted", server.Name, server.StaleCaches[0]),
+					"as after a restore; its lists may hide objects until "+
+					"it is restarted", server.Name, server.StaleCaches[0]),
 			)
 		}
 	}
@@ -348,7 +349,8 @@ func (status *Status) checkReadable(seen statusFacts, at rotation.Position) {
 				server.Name)
 		default:
 			lose(
-				"API server %s has failed to decrypt stored objects since it started; --count shows whether it still does",
+				"API server %s has failed to decrypt stored objects since it started; "+
+					"--count shows whether it still does",
 				server.Name,
 			)
 		}

@@ -154,7 +154,8 @@ func (p *Plan) suggestRules() {
 func (p *Plan) CheckLimit() error {
 	if deletions, limit := len(p.pending(Delete)), p.policy.MaxDelete; limit != nil && *limit >= 0 &&
 		deletions > *limit {
-		return problem.Refusef("the plan deletes %d, more than --max-delete %d; nothing was changed", deletions, *limit).
+		return problem.Refusef("the plan deletes %d, more than --max-delete %d; "+
+			"nothing was changed", deletions, *limit).
 			Hintf("check the plan, then raise the limit, or narrow the run with -n, -l, --rules or --limit")
 	}
 	return nil

@@ -40,7 +40,8 @@ func newPolicy(o Options) (*policy, error) {
 		return nil, problem.Failf("--helm-history must be at least 1")
 	case o.Unmark && (o.IncludeUnreferenced || o.OrphanGrace > 0 || o.Limit > 0 || o.Backup != ""):
 		return nil, problem.Failf(
-			"--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, --limit or --backup",
+			"--unmark only removes marks, so it does not go with --include-unreferenced, --orphan-grace, " +
+				"--limit or --backup",
 		)
 	case o.Explain != "" && (len(o.Names) > 0 || o.Reviewed != nil):
 		return nil, problem.Failf(

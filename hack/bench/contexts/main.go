@@ -70,7 +70,8 @@ func run(ctx context.Context, binary string, contexts int, roundTrip time.Durati
 	}
 	const row = "| %d | %.2f s | %.1f | %.2f s | %.0f MiB | %s |\n"
 	fmt.Printf(
-		"| contexts of status, at %s | time | against one | plugin's CPU | peak memory | target |\n|---|---|---|---|---|---|\n",
+		"| contexts of status, at %s | time | against one | plugin's CPU | peak memory | target "+
+			"|\n|---|---|---|---|---|---|\n",
 		roundTrip,
 	)
 	fmt.Printf(row, 1, one.Elapsed.Seconds(), 1.0, one.CPU.Seconds(), one.PeakMiB, "")

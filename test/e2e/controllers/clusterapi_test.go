@@ -84,9 +84,9 @@ func (w workload) save(name, content string) string {
 	return filepath.Join(w.dir, name)
 }
 
-func (w workload) kubectl(args ...string) harness.Result {
+func (w workload) kubectl(args ...string) {
 	w.t.Helper()
-	return harness.Kubectl(w.t, w.plane, "", append(args, "-n", w.namespace)...)
+	harness.Kubectl(w.t, w.plane, "", append(args, "-n", w.namespace)...)
 }
 
 // apply returns the API server's refusal, if any.

@@ -75,10 +75,9 @@ func TestASuppliedKeySurvivesKubesprayAndIsRecorded(t *testing.T) {
 	system, err := c.Client.CoreV1().Namespaces().Get(t.Context(), "kube-system", metav1.GetOptions{})
 	c.must(err)
 	r := records[len(records)-1]
-	if r.Command != "rotate-keys" || r.User != "admin" || r.Version == "" || !strings.HasPrefix(r.ServerVersion, "v1.") || r.ClusterUID != string(system.UID) ||
-		r.ConfigHash != finalHash ||
-		r.Total != seeded ||
-		!r.Verified ||
+	if r.Command != "rotate-keys" || r.User != "admin" || r.Version == "" ||
+		!strings.HasPrefix(r.ServerVersion, "v1.") ||
+		r.ClusterUID != string(system.UID) || r.ConfigHash != finalHash || r.Total != seeded || !r.Verified ||
 		len(r.Verification) == 0 ||
 		r.Keys[0].Fingerprint != fingerprint(supplied) ||
 		r.RetiredKeys[0].Fingerprint != fingerprint(old) {

@@ -80,7 +80,8 @@ func (c *Contents) leaf() (*x509.Certificate, crypto.Signer, error) {
 	case 1:
 		return leaves[0], key, nil
 	}
-	return nil, nil, problem.Refusef("the input holds more than one certificate with its key: %s and %s", Label(leaves[0]), Label(leaves[1])).
+	return nil, nil, problem.Refusef("the input holds more than one certificate with its "+
+		"key: %s and %s", Label(leaves[0]), Label(leaves[1])).
 		Hintf("take out the one that should not be served")
 }
 

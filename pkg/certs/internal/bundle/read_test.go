@@ -61,9 +61,8 @@ type form struct {
 func forms() map[string]form {
 	sec1 := must(x509.MarshalECPrivateKey(leaf.Key.(*ecdsa.PrivateKey)))
 	encrypted := must(pkcs8.MarshalPrivateKey(leaf.Key, []byte(passphrase), nil))
-	legacy := must(
-		x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", sec1, []byte(passphrase), x509.PEMCipherAES256),
-	) //nolint:staticcheck // The form under test.
+	//nolint:staticcheck // The form under test.
+	legacy := must(x509.EncryptPEMBlock(rand.Reader, "EC PRIVATE KEY", sec1, []byte(passphrase), x509.PEMCipherAES256))
 	issuers, p7 := []*x509.Certificate{issuer.Cert}, pkcs7(issuer.Cert.Raw, leaf.Cert.Raw)
 	return map[string]form{
 		"PEM, all twice": {slices.Repeat(slices.Concat(leaf.KeyPEM(), leaf.CertPEM()), 2), 1, 1, false},

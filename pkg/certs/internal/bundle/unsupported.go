@@ -70,7 +70,8 @@ func nameCurve(err error, der []byte) error {
 	}
 	if curve := firstNamed(curves, der); curve != "" {
 		return fmt.Errorf(
-			"uses the curve %s, which browsers and Kubernetes do not support; have it reissued with P-256, P-384 or RSA",
+			"uses the curve %s, which browsers and Kubernetes do not support; "+
+				"have it reissued with P-256, P-384 or RSA",
 			curve,
 		)
 	}

@@ -252,7 +252,10 @@ func (j *job) run(
 		result.Unfinished = "not every API server there is proven to have loaded its config"
 	}
 	if j.strict && !r.Verified {
-		result.Close = func() error { return problem.Refusef("the rewrite is not verified, and --strict asks for that") }
+		result.Close = func() error {
+			return problem.Refusef("the rewrite is not verified, " +
+				"and --strict asks for that")
+		}
 	}
 	return result, len(r.Edits)+len(r.Resources) == 0 && r.Loaded && r.Next == "", err
 }

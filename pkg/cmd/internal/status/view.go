@@ -74,7 +74,8 @@ func (v view) printState() {
 		{"Distribution", v.Distribution.Name},
 		{"Config", strings.Join(v.Distribution.Files, ", ")},
 		{"Resources", strings.Join(v.Resources, ", ")},
-		{"etcd snapshots", threeWay(v.SnapshotsCarryKeys, "they carry the keys, encrypted", "they do not carry the keys", "")},
+		{"etcd snapshots", threeWay(v.SnapshotsCarryKeys, "they carry the keys, encrypted", "they do not "+
+			"carry the keys", "")},
 	} {
 		if line[1] != "" {
 			v.env.Linef("%s: %s", line[0], line[1])

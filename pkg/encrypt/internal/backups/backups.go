@@ -144,7 +144,8 @@ func (s Source) Summary() Summary {
 	return summary
 }
 
-// SaveAs writes a config as an age file on this machine. It replaces no file, since that may have the last copy of a key.
+// SaveAs writes a config as an age file on this machine. It replaces no file, since that may have the last copy of a
+// key.
 func SaveAs(path string, recipients agefile.Recipients, version *config.Config) error {
 	sealed, err := recipients.Encrypt(version.Bytes())
 	if err == nil {

@@ -111,7 +111,8 @@ func (c *Config) checkNames() error {
 			}
 			if duplicate && key.Provider.IsLocal() {
 				return fmt.Errorf(
-					"resources[%d] has a duplicate key name, %s: list each key once, and two keys of one name in one entry",
+					"resources[%d] has a duplicate key name, %s: list each key once, "+
+						"and two keys of one name in one entry",
 					i,
 					key.Name,
 				)

@@ -37,18 +37,21 @@ func DecodeKey(data []byte) (string, error) {
 	decoded, err := base64.StdEncoding.DecodeString(string(text))
 	switch {
 	case err == nil && IsKeySize(decoded) && IsKeySize(text) && !bytes.HasSuffix(text, []byte("=")):
-		return "", problem.Failf("--key-file has 32 characters, which could be a raw key of 32 bytes or the base64 of one of 24").
+		return "", problem.Failf("--key-file has 32 characters, " +
+			"which could be a raw key of 32 bytes or the base64 of one of 24").
 			Hintf("if it is raw, give its base64, with no line end encoded in it")
 	case err == nil && IsKeySize(decoded):
 		return base64.StdEncoding.EncodeToString(decoded), nil
 	case IsText(text) && len(text) > 0 && !bytes.Equal(text, data):
 		// A line end could make up the length, and the key would not be the one in the user's vault.
-		return "", problem.Failf("--key-file has a line of %d characters, which is not the base64 of a key of 16, 24 or 32 bytes", len(text)).
+		return "", problem.Failf("--key-file has a line of %d characters, which is not the base64 of a key of 16, "+
+			"24 or 32 bytes", len(text)).
 			Hintf("a raw key has no line end; 'head -c 32 /dev/urandom | base64' makes a key")
 	case IsKeySize(data):
 		return base64.StdEncoding.EncodeToString(data), nil
 	}
-	return "", problem.Failf("--key-file has %d bytes, and is not a key of 16, 24 or 32 bytes, raw or in base64", len(data)).
+	return "", problem.Failf("--key-file has %d bytes, and is not a key of 16, 24 or 32 bytes, "+
+		"raw or in base64", len(data)).
 		Hintf("'head -c 32 /dev/urandom | base64' makes one")
 }
 

@@ -68,7 +68,8 @@ func (f Facts) Find() (Finding, error) {
 func (f Facts) findByMirrorPods() (Finding, error) {
 	for _, node := range f.ControlPlane {
 		if !slices.ContainsFunc(f.Servers, func(server staticpod.Server) bool { return server.Node == node.Name }) {
-			return Finding{}, problem.Refusef("the control-plane node %s shows no API server Pod, so its copy of the config cannot be found", node.Name).
+			return Finding{}, problem.Refusef("the control-plane node %s shows no API server Pod, "+
+				"so its copy of the config cannot be found", node.Name).
 				Hintf("bring it back, or if it is gone for good, pass --ignore-apiserver %s", shell.Quote(node.Name))
 		}
 	}
@@ -79,7 +80,8 @@ func (f Facts) findByMirrorPods() (Finding, error) {
 			continue
 		}
 		if server.ConfigPath == "" {
-			return Finding{}, problem.Refusef("the API server on %s reads %s, which is in no folder that it mounts from the node", server.Node, server.ConfigFlag).
+			return Finding{}, problem.Refusef("the API server on %s reads %s, "+
+				"which is in no folder that it mounts from the node", server.Node, server.ConfigFlag).
 				Hintf("name each copy with --encryption-config")
 		}
 		finding.Unconfigured, usual = false, server.ConfigPath
@@ -94,7 +96,8 @@ func (f Facts) findByMirrorPods() (Finding, error) {
 	// A mirror Pod outlives its node.
 	if i := slices.IndexFunc(f.ControlPlane, silent); i >= 0 {
 		name := f.ControlPlane[i].Name
-		return finding, problem.Refusef("the kubelet on the control-plane node %s has stopped reporting, so no Pod can reach its copy of the config", name).
+		return finding, problem.Refusef("the kubelet on the control-plane node %s has stopped reporting, "+
+			"so no Pod can reach its copy of the config", name).
 			Hintf("bring it back, or if the node is gone for good, pass --ignore-apiserver %s", shell.Quote(name)).
 			Then("a kubelet may need its own API server; if that is down for lack of the config", handOver(name, usual))
 	}
@@ -139,7 +142,8 @@ func (f Facts) findByNodeArgs(program string) (Finding, error) {
 	case len(finding.Copies) == 0:
 		return supervised, nil
 	case len(without) > 0:
-		return Finding{}, problem.Refusef("%s on %s reads %s, but on %s it does not", program, finding.Copies[0].Node, finding.Copies[0].Path, strings.Join(without, ", ")).
+		return Finding{}, problem.Refusef("%s on %s reads %s, "+
+			"but on %s it does not", program, finding.Copies[0].Node, finding.Copies[0].Path, strings.Join(without, ", ")).
 			Hintf("give every server the same --kube-apiserver-arg")
 	}
 	return finding, nil
@@ -168,7 +172,8 @@ func (f Facts) findByFlags() (Finding, error) {
 			cause = "the API servers run without an encryption config, and not as static Pods that could be given one"
 		}
 		return Finding{}, problem.Failf("%s", cause).
-			Hintf("name each copy with --encryption-config: a path on this machine, ssh://HOST/PATH, node://NODE/PATH or secret://NAMESPACE/NAME/KEY")
+			Hintf("name each copy with --encryption-config: a path on this machine, ssh://HOST/PATH, " +
+				"node://NODE/PATH or secret://NAMESPACE/NAME/KEY")
 	}
 	var finding, onMachines Finding
 	for _, host := range f.Hostnames {
@@ -181,9 +186,11 @@ func (f Facts) findByFlags() (Finding, error) {
 		}
 	}
 	if len(finding.Copies) < len(f.Hostnames) {
-		return onMachines, problem.Refusef("the API servers read %s, but not all of them run on a Node, where a Pod could reach it", file).
+		return onMachines, problem.Refusef("the API servers read %s, but not all of them run on a Node, "+
+			"where a Pod could reach it", file).
 			Hintf("if they run on machines, pass %s", SSHFlags(onMachines.Copies)).
-			Hintf("if they run in another cluster, pass --encryption-config secret://NAMESPACE/NAME/KEY and --config-context")
+			Hintf("if they run in another cluster, " +
+				"pass --encryption-config secret://NAMESPACE/NAME/KEY and --config-context")
 	}
 	return finding, nil
 }

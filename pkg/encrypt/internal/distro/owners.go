@@ -65,7 +65,8 @@ var owners = []Owner{
 			step("AWS rotates a key of its own by itself; rotate one of yours in AWS KMS",
 				"aws kms rotate-key-on-demand --key-id KEY"),
 			problem.Sayf(
-				"the API servers see no change, so rewriting moves nothing until the control plane is replaced, as by an upgrade",
+				"the API servers see no change, so rewriting moves nothing until the control plane is replaced, " +
+					"as by an upgrade",
 			),
 			problem.Sayf("from 1.28 the key protects all API data, not only Secrets; never disable or delete it"),
 		},
@@ -88,7 +89,8 @@ var owners = []Owner{
 				"with the newer KMS data encryption, AKS follows a new key version and rewrites the Secrets by itself"),
 			step(
 				"with the legacy KMS, make a new version of the key in Key Vault, and give it to the cluster",
-				"az aks update --name CLUSTER --resource-group GROUP --enable-azure-keyvault-kms --azure-keyvault-kms-key-id KEY_ID",
+				"az aks update --name CLUSTER --resource-group GROUP --enable-azure-keyvault-kms "+
+					"--azure-keyvault-kms-key-id KEY_ID",
 			),
 			rewrite,
 			problem.Sayf("AKS needs the previous version until the next rotation: do not disable it or let it expire"),
@@ -106,7 +108,8 @@ var owners = []Owner{
 		path:       regexp.MustCompile(`/system/secrets/kubernetes/kube-apiserver/encryptionconfig\.yaml$`),
 		Steps: []problem.Advice{
 			problem.Sayf(
-				"before Talos 1.14 the key cannot be rotated: replacing it in the machine config makes every Secret unreadable",
+				"before Talos 1.14 the key cannot be rotated: " +
+					"replacing it in the machine config makes every Secret unreadable",
 			),
 			problem.Sayf("a cluster upgraded to 1.14 must first carry its key over into a KubeEtcdEncryptionConfig, " +
 				"under the name key2 for secretbox or key1 for aescbc"),
@@ -143,7 +146,8 @@ var owners = []Owner{
 		Name: Kubespray, KeyName: "key", path: regexp.MustCompile(`/(ssl|pki)/secrets_encryption\.yaml$`),
 		Steps: []problem.Advice{
 			problem.Sayf(
-				"kube_encrypt_secret_data in the inventory turns encryption on; each playbook run keeps the first key, but renames it",
+				"kube_encrypt_secret_data in the inventory turns encryption on; " +
+					"each playbook run keeps the first key, but renames it",
 			),
 			problem.Advise("rotate to that name, and run no playbook until this has finished",
 				problem.Plugin("rotate-keys", "--key-name", "key")),
@@ -234,7 +238,8 @@ func (f Facts) CheckManifestEdit() error {
 		return owner.RefuseEdit("the API servers' manifest")
 	}
 	if f.Recognise() == Minikube {
-		return problem.Refusef("'minikube start' may render the API server's manifest anew, and the server could then read no Secret").
+		return problem.Refusef("'minikube start' may render the API server's manifest anew, " +
+			"and the server could then read no Secret").
 			Hintf("on a cluster that you can throw away, pass --allow-managed-config")
 	}
 	return nil

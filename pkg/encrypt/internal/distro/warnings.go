@@ -20,7 +20,8 @@ func (f Facts) Warnings() (warnings []problem.Advice) {
 	if missing, err := staticpod.Unrecorded(f.ClusterConfiguration, configured.Setup); err == nil && missing != "" {
 		warning := problem.Sayf(
 			"an upgrade by kubeadm would drop %s from the API servers, which then could not read what is "+
-				"encrypted, unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it. Add it to your own kubeadm "+
+				"encrypted, unless a patch of yours adds it. The ConfigMap kubeadm-config lacks it. "+
+				"Add it to your own kubeadm "+
 				"config file, from which the phase upload-config overwrites that ConfigMap, and ",
 			missing,
 		)
@@ -68,8 +69,10 @@ func (f Facts) KMSWarnings() []problem.Advice {
 			f.ClusterConfiguration != "" {
 			return []problem.Advice{
 				problem.Sayf(
-					"an upgrade by kubeadm would drop the mount of %s from the API servers, unless a patch of yours adds it. "+
-						"If the KMS plugin's socket is there, add it to apiServer.extraVolumes in the ConfigMap kubeadm-config.",
+					"an upgrade by kubeadm would drop the mount of %s from the API servers, "+
+						"unless a patch of yours adds it. "+
+						"If the KMS plugin's socket is there, "+
+						"add it to apiServer.extraVolumes in the ConfigMap kubeadm-config.",
 					strings.Join(dirs, ", "),
 				),
 			}

@@ -62,7 +62,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	switch {
 	case err != nil:
 		err = problem.Failf("etcd at %s did not answer: %w", strings.Join(options.Endpoints, ", "), err).
-			Hintf("check the endpoints, and that --etcd-cacert, --etcd-cert and --etcd-key are the ones that the API server uses")
+			Hintf("check the endpoints, and that --etcd-cacert, " +
+				"--etcd-cert and --etcd-key are the ones that the API server uses")
 	case found.Count == 0:
 		err = problem.Failf("etcd holds no cluster under %s", s.prefix).
 			Hintf("pass the API server's prefix as --etcd-prefix")

@@ -63,7 +63,8 @@ func parseSecret(address string, options Options) (Location, error) {
 }
 
 func selfEncrypting() error {
-	return problem.Refusef("the Secret would be in the cluster that it encrypts, where reading the key would take the key").
+	return problem.Refusef("the Secret would be in the cluster that it encrypts, " +
+		"where reading the key would take the key").
 		Hintf("name the cluster that hosts the control plane with --config-context")
 }
 

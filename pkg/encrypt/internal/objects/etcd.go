@@ -30,7 +30,8 @@ func (o *Objects) OpenEtcd(ctx context.Context, options etcdcount.Options) (err 
 	}
 	// A clone has the same UIDs, but not the latest renewal of an API server's Lease.
 	if name, revision, found := o.Cluster.LatestRenewal(ctx); found && o.etcd.Lacks(ctx, name, revision) {
-		return problem.Refusef("the etcd at %s is not the one that these API servers write to", strings.Join(options.Endpoints, ", ")).
+		return problem.Refusef("the etcd at %s is not the one that these API "+
+			"servers write to", strings.Join(options.Endpoints, ", ")).
 			Hintf("check --context, --etcd-endpoints and --etcd-prefix")
 	}
 	return nil
@@ -112,7 +113,8 @@ func checkCounted(ctx context.Context, pass *rewrite.Pass, count *etcdcount.Coun
 	}
 	return problem.Refusef("the count in etcd is not valid, so no key was retired: it lacks %s %s, which the API has",
 		o.Resource.Resource, path.Join(o.Namespace, o.Name)).
-		Hintf("give this cluster's etcd and --etcd-prefix; a resource moved by --etcd-servers-overrides cannot be counted")
+		Hintf("give this cluster's etcd and --etcd-prefix; " +
+			"a resource moved by --etcd-servers-overrides cannot be counted")
 }
 
 // bytesStore is etcd, or a snapshot of it.

@@ -88,7 +88,7 @@ var object = append(
 		(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Secret"}, Raw: []byte("data")}).Marshal(),
 	)...)
 
-func (s store) put(folder, spec string) string {
+func (s store) put(folder, spec string) {
 	path, m := fmt.Sprintf("/registry/%s/ns/o%d", folder, len(s)), material(spec)
 	switch {
 	case m.Key == config.Plaintext:
@@ -98,7 +98,6 @@ func (s store) put(folder, spec string) string {
 	default:
 		s[path] = must(decrypt.Encrypt(context.Background(), m, path, object))
 	}
-	return path
 }
 
 func describe(additions []Addition) string {

@@ -41,7 +41,8 @@ func (s situation) cachesHideNothing() (string, Action) {
 			For: "API server " + unchecked + " to compare its cache with etcd",
 			Advice: []problem.Advice{
 				problem.Sayf(
-					"API server %s has lost its connection to etcd since it started. If etcd was restored, its cache hides objects. "+
+					"API server %s has lost its connection to etcd since it started. If etcd was restored, "+
+						"its cache hides objects. "+
 						"It checks that every five minutes; --etcd-endpoints avoids the wait.",
 					unchecked,
 				),

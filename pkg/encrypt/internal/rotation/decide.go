@@ -67,7 +67,8 @@ func situate(g Goal, f Facts) (situation, Action) {
 			return s, refuse(
 				CopiesDiffer,
 				problem.Refusef("%s was changed by someone else during this run", f.Copies[i].ID).
-					Then("find out what edits it, and restart no API server until every copy has all the keys", seeRecovery),
+					Then("find out what edits it, and restart no API server until every copy "+
+						"has all the keys", seeRecovery),
 			)
 		}
 	}

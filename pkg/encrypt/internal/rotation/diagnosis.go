@@ -286,9 +286,11 @@ func (s situation) checkAllAsked(d diagnosis) error {
 		switch {
 		case server.Presence != apiservers.Reached:
 			return problem.Refusef("API server %s was not asked: %s", server.Name, server.Absence).
-				Hintf("start it, or give each server's address with --apiserver; if it is gone for good, pass --ignore-apiserver")
+				Hintf("start it, or give each server's address with --apiserver; if it is gone for good, " +
+					"pass --ignore-apiserver")
 		case !server.Ready && !d.believed:
-			return problem.Refusef("API server %s is not ready: it may lack the key of an object that was not read", server.Name).
+			return problem.Refusef("API server %s is not ready: "+
+				"it may lack the key of an object that was not read", server.Name).
 				Hintf("if it has only just started, run this again; otherwise, to check every resource, %s", passEtcd)
 		}
 	}

@@ -107,7 +107,8 @@ func KMSDoubt(g Goal, f Facts) string {
 			"the version of the key that they got at %s. If the KMS rotated it before then, the objects have moved. "+
 			"If not, restart every API server and run this again", firstLoad(f.Servers).UTC().Format(time.RFC3339))
 	case f.Run.Edits == nil && (changed == 0 || !metOtherProvider(f)):
-		return "nothing was stale. If a KMS rotated its key but kept the key ID, or is KMS v1, the servers cannot tell; " +
+		return "nothing was stale. If a KMS rotated its key but kept the key ID, or is KMS v1, " +
+			"the servers cannot tell; " +
 			"restart them, and force a write with --rewrite-all"
 	}
 	return ""

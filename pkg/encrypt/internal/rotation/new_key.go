@@ -103,7 +103,8 @@ func (s situation) checkNeverRetired(supplied config.Material) error {
 	for _, entry := range s.at.Layout {
 		for _, key := range entry.OldKeys() {
 			if entry.Writer() != config.Plaintext && s.at.File.Material(key).SameBytes(supplied) {
-				return problem.Refusef("--key-file has the bytes of the key %s, which the config already has", key.Name).
+				return problem.Refusef("--key-file has the bytes of the key %s, "+
+					"which the config already has", key.Name).
 					Then("to write with that key", Rotate.run("--key", key.Name)).
 					Then(makeOne, newKey)
 			}
@@ -127,8 +128,10 @@ func LacksWantedKey(g Goal, at Position) bool {
 
 func (s situation) checkNewKey() error {
 	if localWriter(s.at.Layout) == (config.Key{}) {
-		return problem.Refusef("the config writes with the KMS provider %s, whose key is not in it", s.at.Layout.Writer().Name).
-			Then("rotate the key in the KMS, then move the objects to it, which also retires any local key", Reencrypt.run())
+		return problem.Refusef("the config writes with the KMS provider %s, "+
+			"whose key is not in it", s.at.Layout.Writer().Name).
+			Then("rotate the key in the KMS, then move the objects to it, "+
+				"which also retires any local key", Reencrypt.run())
 	}
 	if s.at.Phase != lock.Prepared {
 		return nil
@@ -151,7 +154,8 @@ func (s situation) addingKey() (step, error) {
 		return s.making(Edit{Kind: AddKey, Key: config.Key{Provider: s.goal.Provider, Name: name}, Supplied: true})
 	}
 	if s.goal.Command != RotateKeys || s.goal.KeepOldKeys {
-		return step{}, problem.Refusef("the config already has a key named %s, and one name must never stand for two keys", name).
+		return step{}, problem.Refusef("the config already has a key named %s, "+
+			"and one name must never stand for two keys", name).
 			Hintf("rotate-keys without --keep-old-keys frees the name first, by way of a generated one")
 	}
 	st, err := s.making(Edit{Kind: AddKey, Key: config.Key{Provider: s.goal.Provider}})

@@ -148,7 +148,8 @@ func (s situation) noOtherResourceNeedsAKey() (string, Action) {
 	switch {
 	case others != nil && s.hasConfig():
 		return "", refuse(ForeignConfig, problem.Refusef("the API servers read %s, which this config does not cover; "+
-			"no key was retired", describe(others)).Then("do not restart them; to give the config their keys", Recover.run()))
+			"no key was retired", describe(others)).Then("do not restart them; "+
+			"to give the config their keys", Recover.run()))
 	case others != nil:
 		return "", s.unproven(
 			"the API servers also store " + describe(others) + "; name every encrypted resource with --resources")
@@ -198,7 +199,8 @@ func (s situation) nothingUnlisted() (string, Action) {
 		return "", refuse(
 			Unproven,
 			problem.Refusef("etcd may hold objects that no list shows, so the old keys were kept: %s", unlisted).
-				Hintf("pass --etcd-endpoints to count what is stored, or --allow-unserved-resources to accept losing such objects"),
+				Hintf("pass --etcd-endpoints to count what is stored, "+
+					"or --allow-unserved-resources to accept losing such objects"),
 		)
 	}
 	return "", s.unproven("etcd may hold objects that no list shows: " + unlisted)
@@ -312,8 +314,10 @@ func (s situation) rewriteAgain(why string) Action {
 	case s.Run.Rewrites >= maxRewrites:
 		why = cmp.Or(why, "the write key keeps changing")
 		return refuse(Unsteady, problem.Refusef("after %d rewrites, %s; no key was retired", s.Run.Rewrites, why).
-			Hintf("another client may be paging through a list from before the rewrite: run the same command again in ten minutes").
-			Hintf("or something keeps putting data under an old key into etcd, such as a server with an old file or a restore"),
+			Hintf("another client may be paging through a list from before the rewrite: "+
+				"run the same command again in ten minutes").
+			Hintf("or something keeps putting data under an old key into etcd, "+
+				"such as a server with an old file or a restore"),
 		)
 	case !s.hasConfig():
 		return Rewrite{Layout: layoutFor(s.resources(), unknownKey), Again: why}

@@ -50,7 +50,8 @@ func (s situation) pruneBackups() Action {
 		found, _ := s.diagnose(s.versions()...)
 		return refuse(Unproven, problem.Refusef("%d old backups stay, because each has the last copy of a key, "+
 			"and not every stored object was checked: %s", unsure, s.whyUnsure(found)).
-			Hintf("run this with permission to list and get every resource, or %s, while the API servers are up", passEtcd),
+			Hintf("run this with permission to list and get every resource, or %s, "+
+				"while the API servers are up", passEtcd),
 		)
 	}
 	return Done{}

@@ -230,7 +230,8 @@ func (s situation) planLoading(plan RecoveryPlan, found diagnosis) Action {
 		plan.Advice = append(
 			plan.Advice,
 			problem.Sayf("DO NOT RESTART API server %s, whose cache may have the last readable "+
-				"copy of the %s. It loads a changed file by itself, so no reload command is run", cached[0].Server, cached[0].Resource),
+				"copy of the %s. It loads a changed file by itself, "+
+				"so no reload command is run", cached[0].Server, cached[0].Resource),
 		)
 	}
 	if !plan.Acts() {

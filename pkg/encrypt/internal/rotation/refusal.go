@@ -103,7 +103,8 @@ func (s situation) lagsBehindOurEdit(server apiservers.Server) bool {
 	return s.ours() && (s.Journal.Stage == config.StageFinished || !server.Reloaded.IsZero())
 }
 
-// usedButLacking returns the keys that a server has decrypted or encrypted with since its start and that the config lacks.
+// usedButLacking returns the keys that a server has decrypted or encrypted with since its start and that the config
+// lacks.
 func (s situation) usedButLacking(server apiservers.Server) []config.Key {
 	used := server.ReadsSince(apiservers.Facts{}, "")
 	for _, key := range server.WritersSince(apiservers.Facts{}, "") {

@@ -96,9 +96,11 @@ func (s situation) whyUnknown(server apiservers.Server) string {
 		return fmt.Sprintf("before 1.34 each server's own copy must be seen, and there are %d copies for %d servers",
 			len(s.Copies), len(s.Servers.Servers))
 	case unread != nil && len(unread) < len(s.Copies):
-		return "it was not seen to be started with any of these copies, and no API server was seen to read " + unread[0].ID
+		return "it was not seen to be started with any of these copies, " +
+			"and no API server was seen to read " + unread[0].ID
 	}
-	return "before 1.34 a server does not say what it loaded, and it was not seen to be started with any of these copies"
+	return "before 1.34 a server does not say what it loaded, " +
+		"and it was not seen to be started with any of these copies"
 }
 
 // etcdShowsThatAllOpens also demands that the servers have written nothing since, which could be under their own keys.
@@ -174,7 +176,8 @@ func (s situation) checkAllReadable(v Version, fresh bool) Action {
 		return refuse(
 			Unreadable,
 			problem.Refusef("%s, and a restart could take its last readable copy", offTheList(r.Failures[0])).
-				Then("do not restart any API server; if it was taken off the config's list, put its key back", Recover.run()).
+				Then("do not restart any API server; if it was taken off the config's list, "+
+					"put its key back", Recover.run()).
 				Hintf(acceptLoss),
 		)
 	}

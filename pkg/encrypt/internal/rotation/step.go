@@ -95,7 +95,8 @@ func (s situation) firstOf(edits ...Edit) (step, error) {
 		}
 	}
 	if name, secret := s.goal.NewKeyName, s.goal.NewKeySecret; !s.isWanted(s.at.Layout.Writer()) && name+secret != "" {
-		return step{}, problem.Refusef("the config already has the key %s, which is not the one given", s.at.Layout.Writer()).
+		return step{}, problem.Refusef("the config already has the key %s, "+
+			"which is not the one given", s.at.Layout.Writer()).
 			Hintf("run this command without --key-file and --key-name, and then rotate-keys with them")
 	}
 	return s.finishing()

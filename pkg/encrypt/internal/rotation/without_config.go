@@ -63,7 +63,8 @@ func (f Facts) LayoutToRead(at Position) config.Layout {
 	return layoutFor(resources, unknownKey)
 }
 
-// ChoosesObjects is true where the user chose what to write: a forced write is too much for a resource that no one named.
+// ChoosesObjects is true where the user chose what to write: a forced write is too much for a resource that no one
+// named.
 func (g Goal) ChoosesObjects() bool { return g.ResourcesGiven || g.Narrowed || g.RewriteAll }
 
 func (s situation) takesCensus() bool {
@@ -130,7 +131,8 @@ func (s situation) checkServersAlike() Action {
 			return refuse(
 				ServersLag,
 				problem.Refusef("the API servers do not write alike: %s: %w", servers[i].Name, cause).
-					Hintf("give them all the same config, with every key that any of them has, and run this command again"),
+					Hintf("give them all the same config, with every key that any of them has, "+
+						"and run this command again"),
 			)
 		}
 	}

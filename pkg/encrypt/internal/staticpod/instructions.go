@@ -14,7 +14,8 @@ func Instructions(record, file string) (lines []string) {
 	add("Restart each API server with the flags below. "+
 		"For a static Pod, add these lines to "+ManifestPath+", one node at a time:", manifestLines(file))
 	add(
-		"On kubeadm, also add these to the ClusterConfiguration in the ConfigMap kube-system/"+KubeadmConfig+", or an upgrade drops the flags:",
+		"On kubeadm, also add these to the ClusterConfiguration in the "+
+			"ConfigMap kube-system/"+KubeadmConfig+", or an upgrade drops the flags:",
 		configurationLines(record, SetupFor(file)),
 	)
 	return lines

@@ -96,11 +96,13 @@ func (s *Store) Describe(ctx context.Context, intent string) {
 	}
 	if s.staticPods.TakesTheAPIAway() {
 		say(
-			"This is the only API server, so the API will be away for up to a few minutes at each restart. Running Pods carry on.",
+			"This is the only API server, so the API will be away for up to a few minutes at each restart. " +
+				"Running Pods carry on.",
 		)
 	} else if s.staticPods.Restarts() {
 		say(
-			"A client that uses one server's own address, and no load balancer, loses the API while that server restarts.",
+			"A client that uses one server's own address, and no load balancer, " +
+				"loses the API while that server restarts.",
 		)
 	}
 }

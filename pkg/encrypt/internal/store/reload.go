@@ -87,7 +87,8 @@ func (s *Store) reloadStaticPod(ctx context.Context, target rotation.Copy) error
 func (s *Store) configureStaticPod(
 	ctx context.Context, nodes staticpod.Nodes, target rotation.Copy, server staticpod.Server,
 ) error {
-	// A server that is rolled back must have written nothing that it then cannot read, unless it has that fault already.
+	// A server that is rolled back must have written nothing that it then cannot read, unless it has that fault
+	// already.
 	if target.Layout.Encrypts() && server.Ready && !s.staticPods.SomeHaveTheFlag() {
 		s.showFlagLines(ctx, target.Path)
 		return problem.Refusef("the API server on %s runs without the config, which already encrypts, "+

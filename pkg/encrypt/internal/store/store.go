@@ -157,7 +157,8 @@ func (s *Store) findLocations(ctx context.Context) (err error) {
 			options.Locations = append(options.Locations, found.Address())
 		}
 	case command == rotation.Recover:
-		return problem.Refusef("no API server has --encryption-provider-config, so they cannot tell where the config is").
+		return problem.Refusef("no API server has --encryption-provider-config, " +
+			"so they cannot tell where the config is").
 			With(distribution.LostFlag()).
 			Hintf("or give the file as --encryption-config node://NODE/PATH, once for each node")
 	case command != "":

@@ -33,11 +33,15 @@ func (n Nodes) CheckRewrite(journal lock.Journal) error {
 	if !rewriting || askedFor {
 		return nil
 	}
-	return problem.Refusef("%s is rewriting Secrets on %s, or has failed to, and this plugin did not ask it to", node.program, node.Name).
-		Hintf("do not restart any server: the new key may exist only in one file on %s, and a restart can lose it", node.Name).
+	return problem.Refusef("%s is rewriting Secrets on %s, or has failed to, "+
+		"and this plugin did not ask it to", node.program, node.Name).
+		Hintf("do not restart any server: the new key may exist only in one file on %s, "+
+			"and a restart can lose it", node.Name).
 		Hintf("copy that file to a safe place now: %s", shell.Quote(node.configPath())).
-		Then("wait until this shows reencrypt_finished on "+node.Name+", then run the same command again", node.program.command("status")).
-		Then("if its log shows that the rewrite failed, save every key to the datastore from there", node.program.command("prepare", "--force"))
+		Then("wait until this shows reencrypt_finished on "+node.Name+", then run the same "+
+			"command again", node.program.command("status")).
+		Then("if its log shows that the rewrite failed, "+
+			"save every key to the datastore from there", node.program.command("prepare", "--force"))
 }
 
 // command calls the program's own tool for encryption, on a server node.
@@ -65,9 +69,11 @@ func (n Nodes) checkPublished(survey apiservers.Survey) error {
 	}) {
 		return nil
 	}
-	return problem.Refusef("every API server has loaded the config %s, but %s publishes %s", servers[0].Hash.Short(), ahead.program, ahead.Hash.Short()).
+	return problem.Refusef("every API server has loaded the config %s, "+
+		"but %s publishes %s", servers[0].Hash.Short(), ahead.program, ahead.Hash.Short()).
 		Hintf("if its own rotation ended within the last minute, wait, and run the same command again").
-		Then("otherwise that was interrupted, and no restart helps; on one server, add a key and publish them all", ahead.program.command("prepare", "--force")).
+		Then("otherwise that was interrupted, and no restart helps; on one server, "+
+			"add a key and publish them all", ahead.program.command("prepare", "--force")).
 		Then("then finish the rotation", problem.Plugin("rotate-keys"))
 }
 
@@ -85,11 +91,14 @@ func (n Nodes) current(address Address, stage config.Stage) (config.Hash, error)
 			Hintf("pass --encryption-config %s, which is node %s", ahead.address(), ahead.Name).
 			Hintf("the address must be one server's own, not a load balancer's, and in the kubeconfig's cluster")
 	case !found:
-		return "", problem.Refusef("the servers are all at stage %s but have different configs, and nothing shows which is the newest", ahead.Stage).
-			Hintf("restart %s on all of them, one at a time, so that each takes the datastore's config: %s", address.Program, order)
+		return "", problem.Refusef("the servers are all at stage %s but have different configs, "+
+			"and nothing shows which is the newest", ahead.Stage).
+			Hintf("restart %s on all of them, one at a time, "+
+				"so that each takes the datastore's config: %s", address.Program, order)
 	case ahead.Stage != stage:
 		return "", problem.Refusef("%s is at stage %s, but node %s is at %s", address, stage, ahead.Name, ahead.Stage).
-			Hintf("restart %s on %s; or pass --encryption-config %s, which is node %s", address.Program, order, ahead.address(), ahead.Name).
+			Hintf("restart %s on %s; or pass --encryption-config %s, "+
+				"which is node %s", address.Program, order, ahead.address(), ahead.Name).
 			Hintf("the address must be one server's own, not a load balancer's")
 	}
 	return ahead.Hash, nil
@@ -106,8 +115,10 @@ func (n Nodes) checkIgnored(ignored []string) error {
 		return nil
 	}
 	kubeconfig := fmt.Sprintf("/etc/rancher/%s/%[1]s.yaml", dead.program)
-	return problem.Refusef("--ignore-apiserver cannot pass over %s: %s waits at each stage for every server that has a Node", dead.Name, dead.program).
-		Then("start "+dead.Name+" or, if it is gone for good, remove it from the cluster and from etcd by running this on another server",
+	return problem.Refusef("--ignore-apiserver cannot pass over %s: "+
+		"%s waits at each stage for every server that has a Node", dead.Name, dead.program).
+		Then("start "+dead.Name+" or, if it is gone for good, "+
+			"remove it from the cluster and from etcd by running this on another server",
 			problem.Shell("kubectl", "--kubeconfig", kubeconfig, "delete", "node", dead.Name)).
 		Hintf("then run the same command again")
 }

@@ -55,7 +55,8 @@ func connect(
 		}
 		authority = token.trusted(served)
 		if authority == nil {
-			return nil, problem.Failf("the CA of %s does not match the hash in the token, so the token was not sent", address).
+			return nil, problem.Failf("the CA of %s does not match the hash in the token, "+
+				"so the token was not sent", address).
 				Hintf("check that the address and the token belong to the same cluster")
 		}
 	}
@@ -169,7 +170,8 @@ func (c *client) do(ctx context.Context, method, path string, body []byte, withT
 	}
 	if response.StatusCode >= http.StatusInternalServerError {
 		return nil, problem.Failf("%s answered %s (%s): %w", c, response.Status, status.Message, errNotReady).
-			Hintf("a server that is starting does this for a while, but an etcd-only one (--disable-apiserver) or an agentless one (--disable-agent) always does").
+			Hintf("a server that is starting does this for a while, "+
+				"but an etcd-only one (--disable-apiserver) or an agentless one (--disable-agent) always does").
 			Then("name a server that has the role control-plane in this list", problem.Kubectl("get", "nodes"))
 	}
 	return nil, fmt.Errorf("%s answered %s %s", c, response.Status, status.Message)

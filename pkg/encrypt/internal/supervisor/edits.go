@@ -65,7 +65,8 @@ func (c *Config) CheckEditable() error {
 		return problem.Refusef("%s does not encrypt Secrets, and only its own command can turn that on", program).
 			With(howToEnable(program, layout)...)
 	case goal.Provider == config.Secretbox || setToSecretbox || hasSecretbox:
-		return problem.Refusef("%s rotates secretbox keys only in one request, which cannot be checked midway", program).
+		return problem.Refusef("%s rotates secretbox keys only in one request, "+
+			"which cannot be checked midway", program).
 			Then("on one server, with --secrets-encryption-provider=secretbox set, run", program.command("rotate-keys")).
 			Hintf("then restart the others")
 	case goal.Promote+goal.NewKeyName+goal.NewKeySecret != "" || goal.Provider != "" && goal.Provider != config.AESCBC:

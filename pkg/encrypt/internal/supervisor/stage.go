@@ -89,7 +89,8 @@ func (c *Config) awaitStage(ctx context.Context, stage config.Stage, secrets int
 		if node, rewriting := c.nodes.rewriting(); rewriting && stage == config.StageFinished {
 			server, progress = fmt.Sprintf("%s on %s", program, node.Name), c.follow(ctx, progress, node)
 			remedy = fmt.Sprintf(
-				"mend the cause, which is in the log of %s; restart it there, which goes back to stage rotate with every key; then run the same command again",
+				"mend the cause, which is in the log of %s; restart it there, "+
+					"which goes back to stage rotate with every key; then run the same command again",
 				server,
 			)
 			c.run.Progress(fmt.Sprintf("Waiting for %s to go through the Secrets itself", server), progress.done,
@@ -100,7 +101,8 @@ func (c *Config) awaitStage(ctx context.Context, stage config.Stage, secrets int
 		// Without them, a failure shows as a stall.
 		failures, _ := readFailures(ctx, c.run.Clients)
 		if message, failed := failures.since(earlier); failed {
-			return problem.Refusef("%s failed in its own rewrite of the Secrets, and kept the old key: %s", server, message).
+			return problem.Refusef("%s failed in its own rewrite of the Secrets, "+
+				"and kept the old key: %s", server, message).
 				Hintf("%s", remedy)
 		}
 		if stalled := time.Since(progress.moved); stalled > c.run.Goal.WaitTimeout {
@@ -140,7 +142,8 @@ func (c *Config) LeftOver() (warnings []string) {
 		warnings = append(
 			warnings,
 			fmt.Sprintf(
-				"restart %s on %s after this command: in releases before March 2025, a server that starts with a newer config than the etcd-only nodes have exits",
+				"restart %s on %s after this command: in releases before March 2025, "+
+					"a server that starts with a newer config than the etcd-only nodes have exits",
 				program,
 				strings.Join(etcdOnly, ", then "),
 			),

@@ -47,7 +47,8 @@ func loadToken(program Program, file string, nodes Nodes) (serverToken, error) {
 		}
 	}
 	return serverToken{}, problem.Failf("there is no token for the %s supervisor on this machine", program).
-		Hintf("run this command on a server node, or copy %s from one and pass it with --supervisor-token-file, or set %s", paths[0], variable)
+		Hintf("run this command on a server node, or copy %s from one and pass it with "+
+			"--supervisor-token-file, or set %s", paths[0], variable)
 }
 
 func tokenPaths(program Program, dataDir string, nodes Nodes) []string {

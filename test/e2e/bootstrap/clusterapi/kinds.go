@@ -13,9 +13,11 @@ import (
 
 var kindsByGroup = map[string]string{
 	"cluster.x-k8s.io": "Cluster ClusterClass Machine MachineSet MachineDeployment MachinePool",
-	"controlplane.cluster.x-k8s.io": "KubeadmControlPlane KubeadmControlPlaneTemplate KThreesControlPlane KThreesControlPlaneTemplate " +
+	"controlplane.cluster.x-k8s.io": "KubeadmControlPlane KubeadmControlPlaneTemplate KThreesControlPlane " +
+		"KThreesControlPlaneTemplate " +
 		"RKE2ControlPlane RKE2ControlPlaneTemplate",
-	"bootstrap.cluster.x-k8s.io": "KubeadmConfig KubeadmConfigTemplate KThreesConfig KThreesConfigTemplate RKE2Config RKE2ConfigTemplate",
+	"bootstrap.cluster.x-k8s.io": "KubeadmConfig KubeadmConfigTemplate KThreesConfig KThreesConfigTemplate " +
+		"RKE2Config RKE2ConfigTemplate",
 }
 
 const definition = `---

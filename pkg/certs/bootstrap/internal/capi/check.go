@@ -100,7 +100,8 @@ func Check(ctx context.Context, checker keycheck.Checker, clients *kube.Clients,
 		result.Checked = append(result.Checked, c.subject())
 	}
 	if len(clusters) == 0 {
-		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, so nothing was checked").
+		r.Errorf(finding.NothingChecked, finding.Place{Object: "Clusters"}, "there is none here, "+
+			"so nothing was checked").
 			Fixf("name the namespace with -n or pass -A, and name the management cluster with --context")
 	}
 	r.checkUnreadSecrets(secrets)

@@ -100,7 +100,8 @@ func (c *clusterCheck) content(config *object, file manifest.Value) *keycheck.It
 	c.exclusive(config, file, "content", item.Name)
 	if size := utf8.RuneCount(item.Data); size > longestInlineContent && config.isInput() &&
 		kinds[config.kind].provider == kubeadmProvider && !strings.Contains(config.Text("apiVersion"), "/v1alpha") {
-		c.Faultf(finding.FileTooLarge, item, "has %d characters of content, and Cluster API takes %d", size, longestInlineContent).
+		c.Faultf(finding.FileTooLarge, item, "has %d characters of content, "+
+			"and Cluster API takes %d", size, longestInlineContent).
 			Fixf("move the content to a Secret, and name that in contentFrom")
 	}
 	if config.config.Text("format") == "ignition" && strings.Contains(file.Text("encoding"), "gzip") {

@@ -160,7 +160,8 @@ func (c Checker) tidy(item *Item) bool {
 	if len(item.strictBlocks()) >= len(all) {
 		return true
 	}
-	c.Faultf(finding.PEMForm, item, "has a PEM block that Kubernetes will not see, because of a byte-order mark, UTF-16, indentation or a "+
+	c.Faultf(finding.PEMForm, item, "has a PEM block that Kubernetes will not see, because of a byte-order mark, "+
+		"UTF-16, indentation or a "+
 		"missing line break").
 		Fixf("save it as plain ASCII, with each -----BEGIN and -----END marker at the start of a line of its own")
 	return false

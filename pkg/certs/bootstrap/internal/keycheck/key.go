@@ -42,7 +42,8 @@ func (c Checker) Pair(item, key *Item, consumers ...Consumer) Certificates {
 	certificates, signer := c.Certificates(item), c.Key(key, consumers...)
 	if blocks := item.strictBlocks(); certificates != nil && slices.Contains(consumers, ClusterAPI) &&
 		len(blocks) > 0 && !material.IsCertificate(blocks[0]) {
-		c.Faultf(finding.PEMForm, item, "has another PEM block before the certificate; %s reads only the first", ClusterAPI).
+		c.Faultf(finding.PEMForm, item, "has another PEM block before the certificate; "+
+			"%s reads only the first", ClusterAPI).
 			Fixf("keep only the certificate in it").
 			Run(problem.Shell("openssl", "x509", "-in", "OLD.crt", "-out", "NEW.crt"))
 	}
@@ -67,7 +68,8 @@ func (c Checker) ServiceAccount(public, key *Item) {
 		return
 	}
 	if !HasKey(publicKeys, signer.Public()) {
-		c.Faultf(finding.KeyMismatch, public, "is not the public key of %s, so every service account token would be rejected", key.Name).
+		c.Faultf(finding.KeyMismatch, public, "is not the public key of %s, "+
+			"so every service account token would be rejected", key.Name).
 			Fixf("derive it from the key").
 			Run(problem.Shell("openssl", "pkey", "-in", "sa.key", "-pubout", "-out", "sa.pub"))
 	}
@@ -107,7 +109,8 @@ func (c Checker) Key(item *Item, consumers ...Consumer) crypto.Signer {
 func (c Checker) accepts(consumer Consumer, item *Item, key crypto.Signer) {
 	if consumer == ClusterAPI {
 		if !material.IsPrivateKey(item.strictBlocks()[0]) {
-			c.Faultf(finding.PEMForm, item, "has another PEM block, such as EC PARAMETERS, before the key; %s reads only the first",
+			c.Faultf(finding.PEMForm, item, "has another PEM block, such as EC PARAMETERS, before the key; "+
+				"%s reads only the first",
 				consumer,
 			).
 				Fixf("write the key alone, under its true label").
