@@ -118,7 +118,8 @@ func (c *Config) AddReadKey(resource schema.GroupResource, m Material) (*Config,
 }
 
 // Only returns the config without the local keys that are not trusted. An entry that loses its write key
-// writes with its next key, or else with the config's first trusted one.
+// writes with its next key, or else with the config's first trusted one. An entry with a trusted key never
+// writes plaintext, as one in a backup from before that key's promotion would.
 func (c *Config) Only(trusted func(Material) bool) (*Config, error) {
 	first := slices.IndexFunc(c.Materials(), func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) })
 	if first < 0 {
@@ -128,11 +129,11 @@ func (c *Config) Only(trusted func(Material) bool) (*Config, error) {
 	for i, entry := range c.Layout {
 		materials := c.materials[i]
 		doubted := func(m Material) bool { return m.Key.Provider.IsLocal() && !trusted(m) }
-		if doubted(materials[0]) {
+		own := slices.IndexFunc(materials, func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) })
+		if doubted(materials[0]) || materials[0].Key == Plaintext && own >= 0 {
 			writer := c.Materials()[first]
-			if j := slices.IndexFunc(materials,
-				func(m Material) bool { return m.Key.Provider.IsLocal() && trusted(m) }); j >= 0 {
-				writer = materials[j]
+			if own >= 0 {
+				writer = materials[own]
 			}
 			e.addKey(i, writer.Key, writer.secret)
 			e.promote(i, writer.Key)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
+	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/decrypt"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/lock"
@@ -178,7 +179,9 @@ func (s situation) rebuildConfig() (Version, Action) {
 		return Version{}, next
 	}
 	opening := found.stored.With(decrypt.Found)
-	for _, source := range s.sources() {
+	// The key copy is the config as it was in use, while a backup may be from before the last edit.
+	keyCopies := filter(s.OtherSources, func(source backups.Source) bool { return source.Forgeable })
+	for _, source := range slices.Concat(keyCopies, s.sources()) {
 		if source.Config == nil {
 			continue
 		}
