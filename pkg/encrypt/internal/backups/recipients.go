@@ -27,6 +27,7 @@ type Recipients struct {
 }
 
 // ReadRecipients adds the given recipients to those that the copies remember. It writes nothing.
+// Once the cluster keeps a copy of the config, it refuses to add any.
 // A list that cannot be read is an error, since going on would write keys in plaintext.
 func ReadRecipients(ctx context.Context, copies []location.Location, given agefile.Recipients) (Recipients, error) {
 	r := Recipients{Keys: given}
@@ -43,6 +44,12 @@ func ReadRecipients(ctx context.Context, copies []location.Location, given agefi
 		all, err := agefile.ParseRecipients("--backup-recipient", slices.Concat(remembered[i], given).Strings())
 		if err != nil {
 			return Recipients{}, err
+		}
+		// An old script or a line from the shell's history may still name an identity that has leaked since.
+		if r.InCluster && !slices.Equal(all.Strings(), remembered[i].Strings()) {
+			return Recipients{}, problem.Refusef("--backup-recipient names a key that is not among the recipients "+
+				"remembered beside %s, and may have been replaced; nothing was changed", c).
+				Hintf("leave the flag out, or name every recipient to the command backup, which alone changes them")
 		}
 		// Neither list can win: one may have a recipient who was removed, the other lack one who was added.
 		if first != nil && !slices.Equal(all.Strings(), r.Keys.Strings()) {

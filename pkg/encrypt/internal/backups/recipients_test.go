@@ -85,6 +85,23 @@ func TestRecipientsAreRememberedAddedToAndReplaced(t *testing.T) {
 	}
 }
 
+func TestAReplacedRecipientDoesNotComeBack(t *testing.T) {
+	_, leaked := ageKey(t)
+	_, current := ageKey(t)
+	copies := []location.Location{locate(t, filepath.Join(t.TempDir(), "enc.yaml"), location.Options{})}
+	r := Recipients{Keys: current}
+	r.SetInCluster(true, copies)
+	if err := r.Remember(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if r, err := ReadRecipients(t.Context(), copies, leaked); !problem.IsRefusal(err) {
+		t.Errorf("another recipient gave %v, %v", r.Keys, err)
+	}
+	if r, err := ReadRecipients(t.Context(), copies, current); err != nil || !r.Remembered() {
+		t.Errorf("the remembered recipient gave %v, %v", r.Keys, err)
+	}
+}
+
 func TestPlaintextGoesOnlyOnceAnIdentityOpensItsTwin(t *testing.T) {
 	identities, recipients := ageKey(t)
 	strangers, _ := ageKey(t)
