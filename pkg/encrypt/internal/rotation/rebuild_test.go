@@ -36,7 +36,8 @@ func TestAConfigThatIsWrittenAnewGoesOnEncrypting(t *testing.T) {
 		stored := Examination{Snapshot: g.Snapshots[0]}
 		for _, resource := range c.encrypted {
 			stored.Findings = append(stored.Findings, decrypt.Finding{Count: 1, Group: decrypt.Group{
-				Resource: resource, Key: key, Outcome: decrypt.Found, Opener: decrypt.Candidate{Material: keyCopy.Keys[0]},
+				Resource: resource, Key: key, Outcome: decrypt.Found,
+				Opener: decrypt.Candidate{Material: keyCopy.Keys[0]},
 			}})
 		}
 		f.Run.Examinations = []Examination{stored}
