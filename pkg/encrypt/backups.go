@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -73,7 +76,8 @@ func (w *world) pruneBackups(ctx context.Context, own PruneBackupsOptions, resul
 		}
 		return question, err
 	}
-	facts, _, err = rotation.Run(ctx, w, w.goal, facts)
+	facts, done, err := rotation.Run(ctx, w, w.goal, facts)
+	w.reporter.Warn(done.Warnings...)
 	for i, verdict := range result.Backups {
 		result.Backups[i].Deleted = slices.Contains(facts.Run.Deleted(), verdict.Name)
 	}
@@ -139,6 +143,9 @@ func (w *world) beginBackUp(
 		return facts, problem.Failf("--to names a file that exists, and may have keys that this config lacks").
 			Hintf("give a new name, such as one with today's date")
 	}
+	if _, err := os.Stat(filepath.Dir(own.To)); err != nil {
+		return facts, fmt.Errorf("--to: %w", err)
+	}
 	if err := w.cluster.Clients.Require(ctx, cluster.Permissions(w.store.Traits(), w.goal.DryRun)...); err != nil {
 		return facts, err
 	}
@@ -178,7 +185,13 @@ func (w *world) beginBackUp(
 	if !facts.KeyCopy.Wanted && own.To == "" {
 		return facts, problem.Refusef("the cluster cannot keep a copy of the config: %w", facts.KeyCopy.Obstacle)
 	}
-	return facts, w.store.CheckRemembers()
+	if err := w.store.CheckRemembers(); err != nil || result.Dropped == nil || w.goal.DryRun {
+		return facts, err
+	}
+	return facts, w.ask(
+		ctx,
+		"Stop encrypting to "+strings.Join(result.Dropped, ", ")+"? It will open no later snapshot.",
+	)
 }
 
 func (w *world) finishBackUp(ctx context.Context, facts rotation.Facts, own BackUpOptions, result *BackedUp) error {

@@ -137,6 +137,14 @@ func (w *world) gatherKeys(ctx context.Context, from []string, intent string) (f
 			func() { record, _ := w.cluster.Peek(ctx); facts.Journal = record.Journal })
 	}
 	if w.goal.Command != CommandRecover {
+		// A snapshot that carries its keys needs no backup.
+		for _, snapshot := range w.goal.Snapshots {
+			found, err := w.objects.KeyCopies(ctx, snapshot, identities)
+			if err != nil {
+				return facts, err
+			}
+			facts.OtherSources = append(facts.OtherSources, found.Sources()...)
+		}
 		return facts, ctx.Err()
 	}
 	found, err := w.objects.KeyCopies(ctx, cmp.Or(w.goal.Snapshots...), identities)

@@ -116,7 +116,10 @@ func testHalfDone(t *testing.T, r release) {
 		if !kept || len(now) <= len(recorded) {
 			t.Errorf("want the release's record %v, whole, and later ones: %v", recorded, now)
 		}
-		r.runBoth(t, c.operator, 0, "prune-backups", c.config, "--older-than=1ns", "--identity", identity, "--dry-run")
+		prune := []string{"prune-backups", c.config, "--older-than=1ns", "--identity", identity, "--dry-run"}
+		r.runBoth(t, c.Kubeconfig, 0, prune...)
+		// The changelog has this step: the release's roles cannot show that a key is unneeded.
+		harness.Run(t, c.operator, prune...).Exits(0, "delete", "the last copy of each key stays")
 	}
 	c.wantOldKeyRecovered(prepared.Backups[0], "--etcd-snapshot", snapshot, "--identity", identity)
 }

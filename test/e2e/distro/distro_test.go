@@ -100,7 +100,7 @@ func TestEnablePrintsTheLinesForOtherLocations(t *testing.T) {
 func TestStatusOnKubeadm(t *testing.T) {
 	plane := with(t, kubeadmConfig, node(controlPlane, ""), mirrorPod("/srv/enc", "c.yaml"))
 	harness.Run(t, plane.Kubeconfig, "status").
-		Exits(0, "Distribution: kubeadm", "cp1:/srv/enc/c.yaml", "'kubeadm upgrade' would drop").
+		Exits(0, "Distribution: kubeadm", "cp1:/srv/enc/c.yaml", "an upgrade by kubeadm would drop").
 		Lacks("LOCATION")
 
 	harness.Kubectl(t, plane, "", "apply", "-f", harness.Root+"/deploy/rbac")

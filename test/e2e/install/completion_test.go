@@ -26,7 +26,7 @@ func TestCompletesThroughKubectl(t *testing.T) {
 	u.run("kubectl", "config", "set-context", "shop", "--cluster=test", "--user=test", "--namespace="+shop).Exits(0)
 
 	for typed, want := range map[string][]string{
-		"rot":                             {"rotate-keys", "rotate"},
+		"rot":                             {"rotate", "rotate-keys"},
 		"reencrypt --rew":                 {"--rewrite-all"},
 		"status -o j":                     {"json"},
 		"status --context ":               {"shop", "test"},

@@ -74,6 +74,11 @@ spec: {kubeadmConfigSpec: {}}
 	for _, key := range [][]byte{first.KeyPEM(), renewed.KeyPEM()} {
 		forbidden = append(forbidden, strings.Split(string(key), "\n")[1], base64.StdEncoding.EncodeToString(key))
 	}
+	identity := filepath.Join(dir, "age.key")
+	recipient := harness.AgeKey(t, identity)
+	snapshot, err := plane.Snapshot(t.Context())
+	harness.Must(t, err)
+	forbidden = append(forbidden, "AGE-SECRET-KEY")
 	var ran []string
 	for _, run := range []struct {
 		code int
@@ -87,6 +92,10 @@ spec: {kubeadmConfigSpec: {}}
 		{0, []string{"rotate-keys", config, reload}},
 		{0, slices.Concat([]string{"recover", config, "--yes"}, etcd)},
 		{0, []string{"prune-backups", config, "--older-than=1ns", "--dry-run"}},
+		{0, []string{"backup", config, "--backup-recipient", recipient, "--identity", identity, "--yes"}},
+		{0, []string{"extract", "-A", "--etcd-snapshot", snapshot, "--backup-dir", filepath.Dir(configPath),
+			"--identity", identity}},
+		{1, []string{"doctor", "-o=json"}},
 		{0, []string{"status", "--history", "-o=json"}},
 		{0, []string{"disable", config, reload, "--yes"}},
 		{0, []string{"enable", config, reload}},

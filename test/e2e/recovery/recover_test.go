@@ -68,11 +68,11 @@ func TestAPlaybookThatUndidARotation(t *testing.T) {
 	c.write(c.path, testplane.EncryptionConfig("old"))
 
 	r := harness.JSON[recovery](
-		c.run("recover", "--yes", c.reload(), "-o", "json").Exits(0, "enable --resources configmaps"))
+		c.run("recover", "--yes", c.reload(), "-o", "json").Exits(0, "also writes configmaps"))
 	equal(t, "the next command", r.Next, "reencrypt")
 	c.run("reencrypt", c.reload()).Exits(0)
 	c.allUnder("old")
-	c.write(c.path, testplane.EncryptionConfig("old"))
+	c.run("status", "--count").Exits(0, "configmaps       aescbc     "+generated)
 	c.readsBackAfterRestart()
 }
 

@@ -48,7 +48,7 @@ func TestACacheThatOutlivedARestoreKeepsTheKey(t *testing.T) {
 	namespace, name := testplane.SecretName(0)
 	c.kubectl("", "delete", "secret", "-n", namespace, name)
 	c.must(c.Restore(t.Context(), snapshot))
-	c.refused(words("reencrypt --wait=false"), "its cache hides objects", "restart the API servers")
+	c.refused(words("reencrypt --wait=false"), "no key was taken away", "restored", "restart the API servers")
 
 	c.must(c.Restart(t.Context()))
 	c.run("reencrypt", "--wait=false").Exits(0, "Retired old")

@@ -196,6 +196,8 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 		return nil
 	})
 	c.run("rotate-keys").Exits(1, "no new key may write", "it is frozen")
+	// Another recipient takes the place of the first only after a question.
+	c.run("backup --backup-recipient "+harness.AgeKey(t, c.dir+"/second.key")).Exits(2, "--yes")
 	c.must(os.Remove(c.path() + ".recipients"))
 	c.run("rotate-keys").Exits(1, "no recipients are remembered")
 	if !bytes.Equal(c.read(c.path()), config) {
@@ -209,6 +211,7 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	c.run(backUp+" --to copy.age").Exits(1, "may not be the keys")
 	c.must(c.Restart(t.Context()))
 	c.run(backUp).Exits(1, "encrypts every kind of object", "--to FILE")
+	c.run(backUp+" --to nowhere/copy.age --dry-run").Exits(2, "--to")
 	c.run(backUp+" --to copy.age").Exits(0, "snapshots do not carry the keys")
 	c.snapshotsCarryKeys(false)
 	c.snapshot()

@@ -133,6 +133,9 @@ func Advise(g Goal, f Facts, next Command) (Command, []problem.Advice) {
 	g.HasEtcd = false
 	refusal, refused := Decide(g, f).(Refuse)
 	switch {
+	case !refused && next == Reencrypt && Command(f.Journal.Command) == Recover:
+		return next, []problem.Advice{problem.Sayf("if recover added keys for a snapshot, restore that first, " +
+			"since they are retired again")}
 	case !refused, refusal.Cause == BadRequest:
 		return next, nil
 	case refusal.Cause == ServersLag, refusal.Cause == Unproven:

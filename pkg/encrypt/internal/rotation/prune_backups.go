@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
+	"github.com/kubectl-secrets/kubectl-secrets/internal/words"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/apiservers"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/backups"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/encrypt/internal/config"
@@ -48,11 +49,9 @@ func (s situation) pruneBackups() Action {
 	}
 	if unsure := len(filter(verdicts, func(v backups.Verdict) bool { return v.Unsure })); unsure > 0 {
 		found, _ := s.diagnose(s.versions()...)
-		return refuse(Unproven, problem.Refusef("%d old backups stay, because each has the last copy of a key, "+
-			"and not every stored object was checked: %s", unsure, s.whyUnsure(found)).
-			Hintf("run this with permission to list and get every resource, or %s, "+
-				"while the API servers are up", passEtcd),
-		)
+		return Done{Warnings: []problem.Advice{problem.Sayf("the last copy of each key stays, in %s, "+
+			"since not every stored object was checked: %s. To check them in etcd, %s",
+			words.Count(unsure, "old backup"), s.whyUnsure(found), passEtcd)}}
 	}
 	return Done{}
 }

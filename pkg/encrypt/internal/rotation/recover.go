@@ -218,6 +218,10 @@ func (s situation) planLoading(plan RecoveryPlan, found diagnosis) Action {
 				"without the API or etcd, nothing shows that a restart would lose no key"))
 		}
 	}
+	if found.stored != nil && s.isAnotherClusters(*found.stored) {
+		plan.Warnings = append(plan.Warnings, problem.Sayf("the snapshot is of the cluster %s, "+
+			"but the kubeconfig leads to the cluster %s", found.stored.ClusterUID, s.ClusterUID))
+	}
 	if plan.onlyGuesses() && plan.unreadable != nil {
 		proof := "With --etcd-endpoints, each is proven first"
 		if s.goal.HasEtcd {

@@ -94,6 +94,8 @@ func (s *Store) read(ctx context.Context, c *configCopy, mayBeMissing bool) erro
 		return nil
 	case errors.Is(err, fs.ErrNotExist) && c.OnNode:
 		return missing.Then("kubeadm does not copy it to a node; to give it to this one", problem.Plugin("enable"))
+	case errors.Is(err, fs.ErrNotExist) && s.cluster == nil:
+		return missing
 	case errors.Is(err, fs.ErrNotExist):
 		return missing.Hintf("give the API server's --encryption-provider-config").
 			Then("if it never had one, turn encryption on", problem.Plugin("enable"))
