@@ -44,7 +44,8 @@ test:
 # some end-to-end tests against a plugin that detects races. Most of a first run is compiling, which
 # is quicker without inlining and debug information.
 RACE := -race -tags $(TAGS) -gcflags='all=-l -dwarf=false' -ldflags='-s -w'
-RACE_UNIT = $(sort $(dir $(shell grep -rlE --include='*.go' '^\s*go |\.Go\(|\b(sync|atomic)\.[A-Z]' internal pkg)))
+RACE_UNIT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' \
+	'^\s*go |\.Go\b|\b(sync|atomic)\.[A-Z]' internal pkg)))
 RACE_E2E := contexts prune synccert
 RACE_ROTATIONS := RidesOutAFlakyServer|SecretsChangeDuringThePass|RotateKeysMovesBetweenProviders
 test-race: export TEST_BINARY = $(CURDIR)/bin/race/kubectl-secrets

@@ -4,6 +4,7 @@ package rotation
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,16 @@ func TestAConfigInAnotherClustersSecret(t *testing.T) {
 	c.must(err)
 	c.remember()
 	c.run("prepare", "--config-context=test").Exits(1, "in the cluster that it encrypts")
+
+	// A silent server is gone only if its Pod is, beside that of one which runs.
+	c.refused(words("prepare --config-context=host"), "old-pod is down")
+	hostname, err := os.Hostname()
+	c.must(err)
+	harness.Kubectl(t, host.Plane, `---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: apiserver}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: `+strings.ToLower(hostname)+`},
+  spec: {serviceAccountName: apiserver, containers: [{name: kube-apiserver, image: none}]}}`, "create", "-f", "-")
 
 	rollOut := c.reloadFlagFor(func(string, string) error {
 		secret, err := secrets.Get(ctx, "encryption", metav1.GetOptions{})

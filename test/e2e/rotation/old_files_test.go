@@ -76,8 +76,8 @@ func TestFilesAndTimesBefore134(t *testing.T) {
 	for _, path := range both {
 		c.must(os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
 	}
-	c.refused(with("reencrypt", "--wait=false"), "configmaps under cm1", "no key was retired")
-	c.refused(with("reencrypt", "--wait=false", "--assume-loaded"), "configmaps under cm1")
+	c.refused(with("reencrypt", "--wait=false"), "has not started or reloaded since the config was written")
+	c.refused(with("reencrypt", "--wait=false", "--assume-loaded"), "configmaps under cm1", "no key was retired")
 	c.write(withConfigMapKeys("cm1", "cm2"))
 
 	// One copy is left off, and the reload command restarts both servers.

@@ -93,7 +93,7 @@ func TestEveryServerMustAgree(t *testing.T) {
 	c.must(cp3.Restart(t.Context()))
 	c.refused(words("rotate"), "the copies of the config differ")
 	c.write([]byte(prepared))
-	c.refused(words("rotate"), "API server cp3 differs: it loaded the config")
+	c.refused(words("rotate"), "API server cp3 may hold a key that no file has: it loaded the config")
 	c.refused([]string{"prepare", reload}, "cp3 may hold a key that no file has")
 	equal(t, "the reloads of a server with an unknown config", len(c.takeReloads()), 0)
 	c.must(cp3.Restart(t.Context()))
