@@ -45,7 +45,8 @@ func main() {
 
 func demo(ctx context.Context, binary string) (err error) {
 	fmt.Println("== Starting etcd and kube-apiserver on loopback (the first run downloads them)")
-	plane, err := testplane.Start(ctx, testplane.Options{EncryptionConfig: testplane.EncryptionConfig("key1")})
+	plane, err := testplane.Start(ctx,
+		testplane.Options{EncryptionConfig: testplane.EncryptionConfig("key1"), AutomaticReload: true})
 	if err != nil {
 		return err
 	}

@@ -73,8 +73,8 @@ type Status struct {
 	// NotChecked is what an empty Problems does not rule out.
 	NotChecked []string `json:"notChecked,omitempty"`
 	// These are among NotChecked or the warnings: there may be API servers that were not asked, Stored may lack
-	// objects, and it is unknown whether an upgrade would keep the config.
-	ServersUnasked, CountIsShort, UpgradeUnchecked bool `json:"-"`
+	// objects, it is unknown whether an upgrade would keep the config, and a server may have lost its file.
+	ServersUnasked, CountIsShort, UpgradeUnchecked, FilesUnseen bool `json:"-"`
 	// Error is why the status could not be read.
 	Error string `json:"error,omitempty"`
 }

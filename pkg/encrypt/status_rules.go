@@ -391,6 +391,12 @@ func (status *Status) noteGaps(goal rotation.Goal, seen statusFacts) {
 			"the file that each API server will load at its next start: there are %d copies for %d servers", copies,
 			servers)
 	}
+	// A server that reloads its file reports a bad one, and a supervisor writes the file at each start.
+	readsOnce := func(s apiservers.Server) bool { return !s.AutomaticReload && !s.Unconfigured() }
+	if copies == 0 && len(seen.nodes) == 0 && slices.ContainsFunc(seen.Servers.Reached(), readsOnce) {
+		status.FilesUnseen = true
+		status.notChecked("the file that each API server will load at its next start; --encryption-config reads it")
+	}
 	if unknown := rotation.UnknownServers(goal, seen.Facts); unknown != nil && status.ServersAgree != nil &&
 		*status.ServersAgree &&
 		seen.Run.Examinations == nil {

@@ -138,7 +138,8 @@ func anything(*http.Request) bool { return true }
 
 func TestAnEncryptedCluster(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, testplane.Options{EncryptionConfig: testplane.EncryptionConfig(writeKey, "old")})
+	c := newCluster(t,
+		testplane.Options{EncryptionConfig: testplane.EncryptionConfig(writeKey, "old"), AutomaticReload: true})
 	harness.Must(t, c.plane.SeedSecrets(t.Context(), 0, 20))
 	for _, test := range []struct {
 		name string
@@ -390,4 +391,6 @@ func TestWithoutEncryptionAndThenWithServersThatDiffer(t *testing.T) {
 	c.kubeconfig, err = c.plane.Balancer(t.Context(), 0, c.plane.Servers...)
 	harness.Must(t, err)
 	c.finds(1, check{"api-servers", "problem", "same encryption config", "kubectl secrets status"})
+	// Without automatic reload, a server shows nothing of a file that it has lost.
+	c.finds(1, check{"restart", "unchecked", "only the config shows", "kubectl secrets status"})
 }

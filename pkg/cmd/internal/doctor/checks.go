@@ -274,10 +274,16 @@ func stage(seen facts) findings {
 		return one(OK, "none is under way")
 	case s.Distribution.Procedure != "":
 		return one(Unchecked, "%s rotates the key, and does not show its stage", s.Distribution.Name)
-	case s.Distribution.Auto && !seen.withNodes:
-		return one(Unchecked, "only the config shows the stage").then(problem.Plugin("doctor", "--nodes"))
 	}
-	return one(Unchecked, "only the config shows the stage")
+	return onlyTheConfigShows(seen, "the stage")
+}
+
+func onlyTheConfigShows(seen facts, what string) findings {
+	unchecked := one(Unchecked, "only the config shows %s", what)
+	if seen.status.value.Distribution.Auto && !seen.withNodes {
+		return unchecked.then(problem.Plugin("doctor", "--nodes"))
+	}
+	return unchecked
 }
 
 func servers(seen facts) findings {
@@ -338,6 +344,9 @@ func restart(seen facts) findings {
 		// status has the other sentences, which say what to do.
 		sentence, _, _ := strings.Cut(warning.Text, ". ")
 		all = append(all, one(Warning, "%s", sentence)...)
+	}
+	if s.FilesUnseen {
+		all = append(all, onlyTheConfigShows(seen, "whether a server could start again")...)
 	}
 	return append(all, one(OK, "no sign that a server could not start again")...)
 }

@@ -75,6 +75,7 @@ func TestWhatWasNotSeenIsNotOK(t *testing.T) {
 			func(s *encrypt.Status) { s.ServersUnasked = true }, []ID{"plaintext", "restart", "api-server-certs"},
 		},
 		"some Secrets":     {func(s *encrypt.Status) { s.CountIsShort = true }, []ID{"plaintext"}},
+		"a server's file":  {func(s *encrypt.Status) { s.FilesUnseen = true }, []ID{"restart"}},
 		"kubeadm's config": {func(s *encrypt.Status) { s.UpgradeUnchecked = true }, []ID{"restart"}},
 	} {
 		seen := soundFacts()
