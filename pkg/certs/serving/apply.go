@@ -211,7 +211,8 @@ func (s *session) rollBack(ctx context.Context, failed facts) (facts, error) {
 		return failed, nil
 	}
 	s.tell(f, nil)
-	if f, err = s.program(ctx, f); err != nil {
+	// A workload that we restarted has the new certificate until it restarts again, interrupt or not.
+	if f, err = s.program(context.WithoutCancel(ctx), f); err != nil {
 		return f, fmt.Errorf("the previous certificate is stored again, but: %w", err)
 	}
 	s.deadline = time.Time{}

@@ -182,7 +182,10 @@ func (s *session) carryOut(ctx context.Context, f facts) (_ facts, err error) {
 	if !s.waits() {
 		return f, nil
 	}
-	if f = s.watch(ctx, f); ctx.Err() == nil && mustRollBack(f) {
+	if f = s.watch(ctx, f); ctx.Err() != nil {
+		f = interrupted(f)
+	}
+	if mustRollBack(f) {
 		f, err = s.rollBack(ctx, f)
 	}
 	if err == nil && ctx.Err() == nil {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"os/exec"
 	"sync/atomic"
 	"testing"
 
@@ -58,6 +59,45 @@ func TestARenewalThatBreaksAServerIsTakenBack(t *testing.T) {
 	s.wantStored("web", next)
 }
 
+// follow starts the plugin. await returns once that has printed the text.
+func (s site) follow(t *testing.T, args ...string) (command *exec.Cmd, await func(text string)) {
+	command = harness.Command(t, s.plane.Kubeconfig, s.args(args...)...)
+	output := s.file()
+	file, err := os.OpenFile(output, os.O_WRONLY|os.O_APPEND, 0)
+	harness.Must(t, err)
+	defer file.Close()
+	command.Stdout, command.Stderr = file, file
+	harness.Must(t, command.Start())
+	return command, func(text string) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if printed, _ := os.ReadFile(output); !bytes.Contains(printed, []byte(text)) {
+				return fmt.Errorf("no %q in:\n%s", text, printed)
+			}
+			return nil
+		})
+	}
+}
+
+func TestAnInterruptDoesNotLeaveAServerBroken(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
+	s.store("web", old)
+	address := s.serveRSAOnly()
+	s.expose("shop", "web", s.host("www"), address)
+
+	command, await := s.follow(t, s.renew(renewed)...)
+	await("refused handshakes to stop")
+	harness.Must(t, command.Process.Signal(os.Interrupt))
+	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
+		t.Errorf("got %v, want exit 130", err)
+	}
+	await("the previous certificate is put back")
+	s.wantStored("web", old)
+	harness.Must(t, serves(t.Context(), address.String(), s.host("www"), old))
+}
+
 func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -84,26 +124,11 @@ func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 	allow := func() { s.kubectl("create", "rolebinding", "write", "--role=write", "--user="+s.namespace) }
 	allow()
 
-	command := harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(renewed, user)...)...)
-	output := s.file()
-	file, err := os.OpenFile(output, os.O_WRONLY|os.O_APPEND, 0)
-	harness.Must(t, err)
-	defer file.Close()
-	command.Stdout, command.Stderr = file, file
-	harness.Must(t, command.Start())
-	await := func(text string) {
-		t.Helper()
-		harness.Eventually(t, func() error {
-			if printed, _ := os.ReadFile(output); !bytes.Contains(printed, []byte(text)) {
-				return fmt.Errorf("no %q in:\n%s", text, printed)
-			}
-			return nil
-		})
-	}
+	command, await := s.follow(t, s.renew(renewed, user)...)
 	await("Programmed")
 	s.kubectl("delete", "rolebinding", "write")
 	isBroken.Store(true)
-	await("do not interrupt")
+	await("refused handshakes to stop")
 	await("to be stored again")
 	s.wantStored("web", renewed)
 	isBroken.Store(false)
