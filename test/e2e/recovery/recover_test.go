@@ -76,6 +76,19 @@ func TestAPlaybookThatUndidARotation(t *testing.T) {
 	c.readsBackAfterRestart()
 }
 
+func TestARotationGoesOnAfterRecoverHasFoundAServersConfigInABackup(t *testing.T) {
+	t.Parallel()
+	c := underOldKey(t)
+	c.write(c.path+".backup-20200102-030405-aaaaa", []byte(c.read(c.path)))
+	c.write(c.path, testplane.EncryptionConfig("old", "new"))
+
+	c.changesNothing("reencrypt", c.reload()).Exits(1)
+	c.run("recover", "--yes", c.reload()).Exits(0)
+	c.run("reencrypt", c.reload()).Exits(0)
+	c.allUnder("old")
+	c.readsBackAfterRestart()
+}
+
 func TestAKeyRenamed(t *testing.T) {
 	t.Parallel()
 	c := underOldKey(t)

@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
 	"github.com/kubectl-secrets/kubectl-secrets/test/testplane"
 )
 
@@ -133,16 +132,10 @@ func (s *soak) restore(plugin *os.Process) {
 	s.must(s.Restore(s.t.Context(), s.snapshot))
 	if !s.has(0, s.old) || !s.has(1, s.old) {
 		s.must(plugin.Kill())
-		recoverKeys := func() harness.Result {
-			return harness.Run(s.t, s.Kubeconfig, slices.Concat([]string{
-				"recover", "--yes", "--etcd-endpoints", s.EtcdURL, "--etcd-cacert", s.Credentials.CA,
-				"--etcd-cert", s.Credentials.Cert, "--etcd-key", s.Credentials.Key,
-			}, s.locations)...)
-		}
-		result := recoverKeys()
+		result := s.recoverKeys(s.etcdFlags())
 		if result.Code != 0 && s.file(0) != s.file(1) {
 			s.mendCopies(result)
-			result = recoverKeys()
+			result = s.recoverKeys(s.etcdFlags())
 		}
 		s.wantNoLoss(result.Exits(0))
 	}

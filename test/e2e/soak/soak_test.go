@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,7 +54,7 @@ func TestRotationsUnderFaults(t *testing.T) {
 		return s.Servers[slices.IndexFunc(s.Servers, reads)].Restart(t.Context())
 	})
 	s.must(err)
-	s.flags = []string{"--reload-command", reload, "--qps=40", "--wait-timeout=2m", "-o", "json"}
+	s.flags = []string{"--reload-command", reload, "--wait-timeout=2m", "-o", "json"}
 	for _, server := range s.Servers {
 		s.locations = append(s.locations, "--encryption-config", server.EncryptionConfigPath)
 		s.flags = append(s.flags, "--apiserver", server.Config.Host)
@@ -91,7 +92,8 @@ func (s *soak) start() (*exec.Cmd, func() harness.Result) {
 	if !s.has(0, s.old) {
 		age = "--min-key-age=1h"
 	}
-	command := harness.Command(s.t, s.Kubeconfig, slices.Concat([]string{"rotate-keys", age}, s.locations, s.flags)...)
+	args := slices.Concat([]string{"rotate-keys", "--qps=40", age}, s.locations, s.flags)
+	command := harness.Command(s.t, s.Kubeconfig, args...)
 	return command, harness.Background(s.t, command)
 }
 
@@ -114,6 +116,8 @@ func (s *soak) rotate(k strike) (happened bool, runs int) {
 		}
 		if runs > 1 && s.file(0) != s.file(1) {
 			s.mendCopies(result)
+		} else if strings.Contains(result.Stderr, "kubectl secrets recover") {
+			s.recoverAsAdvised()
 		}
 		_, wait = s.start()
 		result = wait()
@@ -126,6 +130,29 @@ func (s *soak) mendCopies(refusal harness.Result) {
 	refusal.Exits(1, "differ")
 	s.t.Log("the copies were mended by hand")
 	s.write(1, s.file(0))
+}
+
+// recoverAsAdvised passes etcd's address only if recover asks for it.
+func (s *soak) recoverAsAdvised() {
+	result := s.recoverKeys(s.flags)
+	if result.Code != 0 {
+		s.wantNoLoss(result.Exits(1, "--etcd-endpoints"))
+		result = s.recoverKeys(s.flags, s.etcdFlags())
+	}
+	s.t.Log("recover was run, as advised")
+	s.wantNoLoss(result.Exits(0))
+}
+
+func (s *soak) recoverKeys(flags ...[]string) harness.Result {
+	return harness.Run(s.t, s.Kubeconfig,
+		slices.Concat([]string{"recover", "--yes"}, s.locations, slices.Concat(flags...))...)
+}
+
+func (s *soak) etcdFlags() []string {
+	return []string{
+		"--etcd-endpoints", s.EtcdURL, "--etcd-cacert", s.Credentials.CA,
+		"--etcd-cert", s.Credentials.Cert, "--etcd-key", s.Credentials.Key,
+	}
 }
 
 // wantNoLoss demands that each copy opens every Secret in etcd, and that each is as it was.

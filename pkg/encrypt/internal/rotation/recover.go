@@ -198,10 +198,13 @@ func (s situation) rebuildConfig() (Version, Action) {
 
 // planLoading settles whether the servers have to load the config, and refuses now a restart that could not be made.
 func (s situation) planLoading(plan RecoveryPlan, found diagnosis) Action {
+	// A rotation reads no backups. It would send the user back here for a server that only they identify.
+	asRotation := s
+	asRotation.Backups, asRotation.OtherSources = nil, nil
 	for i, server := range s.Servers.Servers {
 		failing := func(r recovery.Reading) bool { return r.Server == server.Name && r.Unreadable != nil }
 		behind := s.standing.Verdicts[i].State == Differs && s.apiAway() == nil
-		if behind && (!s.isKnown(server) || slices.ContainsFunc(found.readings, failing)) {
+		if behind && (!asRotation.isKnown(server) || slices.ContainsFunc(found.readings, failing)) {
 			plan.Load = true
 		}
 		if behind && server.Unconfigured() {
