@@ -202,7 +202,7 @@ func (s *session) rollBack(ctx context.Context, failed facts) (facts, error) {
 	writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
 	defer cancel()
 	f, err := s.restore(writing, failed)
-	for err != nil && retry.Sleep(ctx, time.Second) == nil && writing.Err() == nil {
+	for err != nil && retry.Sleep(writing, time.Second) == nil {
 		s.await(fmt.Sprintf("the previous certificate to be stored again (%v)", err))
 		f, err = s.restore(writing, failed)
 	}

@@ -100,6 +100,12 @@ func TestAnInterruptDoesNotLeaveAServerBroken(t *testing.T) {
 
 func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 	t.Parallel()
+	t.Run("left alone", func(t *testing.T) { testAFailedRollbackWrite(t, false, 1) })
+	t.Run("interrupted", func(t *testing.T) { testAFailedRollbackWrite(t, true, 130) })
+}
+
+func testAFailedRollbackWrite(t *testing.T, interrupt bool, exitCode int) {
+	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
 	s.store("web", old)
@@ -129,13 +135,16 @@ func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 	s.kubectl("delete", "rolebinding", "write")
 	isBroken.Store(true)
 	await("refused handshakes to stop")
+	if interrupt {
+		harness.Must(t, command.Process.Signal(os.Interrupt))
+	}
 	await("to be stored again")
 	s.wantStored("web", renewed)
 	isBroken.Store(false)
 	allow()
 	await("Rolled back")
-	if err := command.Wait(); command.ProcessState.ExitCode() != 1 {
-		t.Errorf("got %v, want exit 1", err)
+	if err := command.Wait(); command.ProcessState.ExitCode() != exitCode {
+		t.Errorf("got %v, want exit %d", err, exitCode)
 	}
 	s.wantStored("web", old)
 }
