@@ -54,8 +54,9 @@ type Pods struct {
 
 	mu sync.Mutex
 	// idle has the Pods that wait for scripts, by Access.key.
-	idle    map[string]string
-	created []string
+	idle map[string]string
+	// created has the Pods to delete at the end, and how.
+	created map[string]metav1.DeleteOptions
 }
 
 // New starts nothing yet.
@@ -74,7 +75,7 @@ func New(cluster *rest.Config, options Options) (*Pods, error) {
 	}
 	return &Pods{
 		options: options, cluster: cluster, core: clients.Core, pods: clients.Core.Pods(options.Namespace),
-		runID: rand.String(8), idle: map[string]string{},
+		runID: rand.String(8), idle: map[string]string{}, created: map[string]metav1.DeleteOptions{},
 	}, nil
 }
 
@@ -97,13 +98,13 @@ func (p *Pods) Close(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var failures []error
-	for _, name := range p.created {
-		if err := p.delete(ctx, name); err != nil {
+	for name, how := range p.created {
+		if err := p.delete(ctx, name, how); err != nil {
 			failures = append(failures,
 				fmt.Errorf("the Pod %s/%s is left, for the next run to remove: %w", p.options.Namespace, name, err))
 		}
 	}
-	p.created = nil
+	clear(p.created)
 	clear(p.idle)
 	return errors.Join(failures...)
 }
@@ -119,7 +120,7 @@ func (p *Pods) Sweep(ctx context.Context, nodes []string) error {
 			return err
 		}
 		for _, pod := range list.Items {
-			if err := p.delete(ctx, pod.Name); err != nil {
+			if err := p.delete(ctx, pod.Name, withGrace); err != nil {
 				return err
 			}
 			if slices.Contains(nodes, pod.Spec.NodeName) {
@@ -130,17 +131,27 @@ func (p *Pods) Sweep(ctx context.Context, nodes []string) error {
 	})
 }
 
-func (p *Pods) delete(ctx context.Context, name string) error {
-	if err := p.pods.Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+// A script that may be running gets its Pod's grace. With that, the Pod stays until the kubelet has
+// cleaned up, which can take minutes after an outage of the API.
+var withGrace, atOnce = metav1.DeleteOptions{}, *metav1.NewDeleteOptions(0)
+
+func (p *Pods) delete(ctx context.Context, name string, how metav1.DeleteOptions) error {
+	if err := p.pods.Delete(ctx, name, how); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil
 }
 
+func (p *Pods) deleteOnClose(name string, how metav1.DeleteOptions) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.created[name] = how
+}
+
 func (p *Pods) forget(name string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.created = slices.DeleteFunc(p.created, func(created string) bool { return created == name })
+	delete(p.created, name)
 }
 
 // final marks an error that another attempt would only repeat.

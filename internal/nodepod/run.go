@@ -96,6 +96,7 @@ func (p *Pods) Run(ctx context.Context, access Access, limit time.Duration, scri
 	if err != nil {
 		return err
 	}
+	p.deleteOnClose(name, atOnce)
 	if end := pod.Status.ContainerStatuses[0].State.Terminated; end.ExitCode != 0 {
 		return &ExitError{Code: int(end.ExitCode), Message: end.Message}
 	}
@@ -117,7 +118,7 @@ func (p *Pods) idlePod(ctx context.Context, access Access) (string, error) {
 	if _, err := p.await(ctx, name, access, p.options.Patience,
 		func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }); err != nil {
 		// Left alone, it would start once the missing folder appears.
-		if p.delete(ctx, name) == nil {
+		if p.delete(ctx, name, atOnce) == nil {
 			p.forget(name)
 		}
 		return "", err

@@ -46,9 +46,7 @@ func (p *Pods) create(
 		},
 		Spec: podSpec(access, tools, command, lifetime, grace),
 	}
-	p.mu.Lock()
-	p.created = append(p.created, pod.Name)
-	p.mu.Unlock()
+	p.deleteOnClose(pod.Name, withGrace)
 	err = p.persist(ctx, p.options.Patience, func() error {
 		// The dry run shows what admission would make of the Pod, before any of that runs.
 		admitted, err := p.pods.Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
