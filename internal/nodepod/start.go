@@ -22,10 +22,11 @@ import (
 // hopeless are the reasons for which a container waits that do not pass by themselves.
 var hopeless = []string{"ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 
-// A kubelet takes a Pod up within seconds. After an outage of the API it may need a minute to
-// watch again, and after a restore its watch may wait for ever for a revision that is gone.
+// A kubelet takes a Pod up within seconds. After an outage of the API it backs off twice, for up to
+// a minute each: before it watches again, and before it lists once that watch has expired. After a
+// restore its watch may wait for ever for a revision that is gone.
 const (
-	suspectAfter, giveUpAfter = 20 * time.Second, 90 * time.Second
+	suspectAfter, giveUpAfter = 20 * time.Second, 150 * time.Second
 
 	restartKubelet = "if etcd was restored, the kubelet ignores new Pods until you restart it on that node"
 )

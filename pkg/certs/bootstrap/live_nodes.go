@@ -28,7 +28,7 @@ type LiveNodesOptions struct {
 }
 
 // podPatience is how long a node gets to start a Pod, before it is reported as not checked.
-const podPatience = 2 * time.Minute
+const podPatience = 3 * time.Minute
 
 // CheckLiveNodes is CheckNodes for every control-plane node, through short-lived Pods that only read.
 // No private key leaves a node: of those, only presence and mode are checked.
