@@ -216,7 +216,7 @@ func (s *session) rollBack(ctx context.Context, failed facts) (facts, error) {
 		return f, fmt.Errorf("the previous certificate is stored again, but: %w", err)
 	}
 	s.deadline = time.Time{}
-	return s.watch(ctx, f), nil
+	return s.watch(ctx, f, forTheCertificate), nil
 }
 
 // confirm reads again what others may have undone or begun during the wait.

@@ -175,18 +175,20 @@ func (s *session) carryOut(ctx context.Context, f facts) (_ facts, err error) {
 		return f, err
 	}
 	s.tell(f, s.Observer.Stored)
-	if f, err = s.program(ctx, f); err != nil {
-		return f, problem.Failf("%w", err).Hintf("the certificate is stored; run the same command again to finish")
+	if f, err = s.program(ctx, f); err == nil {
+		s.tell(f, s.Observer.Programmed)
+		if !s.waits() {
+			return f, nil
+		}
+		f = s.watch(ctx, f, forTheCertificate)
 	}
-	s.tell(f, s.Observer.Programmed)
-	if !s.waits() {
-		return f, nil
-	}
-	if f = s.watch(ctx, f); ctx.Err() != nil {
-		f = interrupted(f)
+	if cmp.Or(err, ctx.Err()) != nil && s.waits() && mayRollBack(f) {
+		f = s.lastLook(ctx, f)
 	}
 	if mustRollBack(f) {
 		f, err = s.rollBack(ctx, f)
+	} else if err != nil {
+		return f, problem.Failf("%w", err).Hintf("the certificate is stored; run the same command again to finish")
 	}
 	if err == nil && ctx.Err() == nil {
 		f, err = s.confirm(ctx, f)

@@ -50,7 +50,7 @@ func nextStep(p plan, o outcome, clock waitClock) step {
 	next := step{outcome: noteRefusals(p, o, judged, clock)}
 	// The previous key is only in this process, which must not end before a refusal is judged.
 	if len(next.refusing) > 0 && next.broken == "" && whyNotRestorable(p, o) == "" {
-		next.awaited = []string{"refused handshakes to stop, or a rollback (an interrupt rolls back at once)"}
+		next.awaited = []string{"refused handshakes to stop, or a rollback"}
 	}
 	// No wait can help a copy that was never renewed.
 	if clock.left <= 0 || o.abandoned {
@@ -181,16 +181,10 @@ func whyNotRestorable(p plan, o outcome) string {
 	return ""
 }
 
-// interrupted takes a refusal that is still open as final, since the previous key ends with this process.
-func interrupted(f facts) facts {
-	f.outcomes = collect(f.outcomes, func(o outcome) outcome {
-		if len(o.refusing) > 0 {
-			o.broken = cmp.Or(o.broken,
-				"an endpoint completed handshakes before the write, and was refusing them at the interrupt")
-		}
-		return o
-	})
-	return f
+// mayRollBack reports whether a refused handshake could still lead to a rollback.
+func mayRollBack(f facts) bool {
+	isOpen := func(o outcome) bool { return o.replaces() && len(o.worked) > 0 && whyNotRestorable(f.plan, o) == "" }
+	return slices.ContainsFunc(f.outcomes, isOpen)
 }
 
 func mustRollBack(f facts) bool {

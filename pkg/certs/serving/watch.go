@@ -221,9 +221,19 @@ func serverNames(t target) []string {
 	return append(names[:min(len(names), maxServerNames)], "")
 }
 
+const forTheCertificate = "handshakes to show the certificate"
+
+// lastLook ends a run that was cut short like one whose time is up, since the previous key ends with this process.
+func (s *session) lastLook(ctx context.Context, f facts) facts {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
+	defer cancel()
+	s.deadline = time.Now()
+	return s.watch(ctx, f, "a last round of handshakes, while the previous certificate can still be put back")
+}
+
 // watch looks, round by round, until nothing is left to wait for or the time is up.
-func (s *session) watch(ctx context.Context, f facts) facts {
-	s.await(unless(countHosts(f.outcomes...) == 0, "handshakes to show the certificate"))
+func (s *session) watch(ctx context.Context, f facts, waitingFor string) facts {
+	s.await(unless(countHosts(f.outcomes...) == 0, waitingFor))
 	for began := time.Now(); ; {
 		f.outcomes = atOnce(f.outcomes, func(o outcome) outcome { return s.relist(ctx, o) })
 		if f = s.look(ctx, f, fullStreak); ctx.Err() != nil {

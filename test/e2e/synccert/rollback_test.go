@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -96,6 +97,73 @@ func TestAnInterruptDoesNotLeaveAServerBroken(t *testing.T) {
 	await("the previous certificate is put back")
 	s.wantStored("web", old)
 	harness.Must(t, serves(t.Context(), address.String(), s.host("www"), old))
+}
+
+// The interrupt comes while the first handshake after the write hangs, so that no round has ended.
+func TestAnInterruptBeforeTheFirstRoundStillLooks(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
+	s.store("web", old)
+	asked, signalled := make(chan struct{}), make(chan struct{})
+	noteAsked := sync.OnceFunc(func() { close(asked) })
+	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if s.holds(hello, old) {
+				return new(old.TLS(intermediate)), nil
+			}
+			noteAsked()
+			<-signalled
+			return nil, errors.New("cannot load the key")
+		},
+	}))
+
+	command, await := s.follow(t, s.renew(renewed)...)
+	<-asked
+	harness.Must(t, command.Process.Signal(os.Interrupt))
+	await("a last round of handshakes")
+	close(signalled)
+	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
+		t.Errorf("got %v, want exit 130", err)
+	}
+	s.wantStored("web", old)
+}
+
+func TestAnInterruptAfterAPassingRefusalKeepsTheRenewal(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
+	s.store("web", old)
+	var hasRefused atomic.Bool
+	signalled := make(chan struct{})
+	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if s.holds(hello, old) {
+				return new(old.TLS(intermediate)), nil
+			}
+			if !hasRefused.Swap(true) {
+				return nil, errors.New("still loading the key")
+			}
+			<-signalled
+			return new(renewed.TLS(intermediate)), nil
+		},
+	}))
+
+	command, await := s.follow(t, s.renew(renewed)...)
+	await("refused handshakes to stop")
+	harness.Must(t, command.Process.Signal(os.Interrupt))
+	await("a last round of handshakes")
+	close(signalled)
+	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
+		t.Errorf("got %v, want exit 130", err)
+	}
+	s.wantStored("web", renewed)
+}
+
+// holds reports whether the Secret "web" has this certificate now.
+func (s site) holds(hello *tls.ClientHelloInfo, l leaf) bool {
+	secret, err := s.plane.Client.CoreV1().Secrets(s.namespace).Get(hello.Context(), "web", metav1.GetOptions{})
+	return err == nil && bytes.Equal(secret.Data["tls.crt"], l.chainPEM())
 }
 
 func TestARollbackOutlastsAFailedWrite(t *testing.T) {
