@@ -52,6 +52,12 @@ func (p *Plane) startEtcd(ctx context.Context) error {
 // EtcdSocket reaches the etcd of a Quick plane without a certificate.
 func (p *Plane) EtcdSocket() string { return "unix://" + p.path("etcd.sock") }
 
+// WithEtcd adds the plugin's flags for this etcd to the arguments.
+func (p *Plane) WithEtcd(args ...string) []string {
+	return append(args, "--etcd-endpoints", p.EtcdURL,
+		"--etcd-cacert", p.Credentials.CA, "--etcd-cert", p.Credentials.Cert, "--etcd-key", p.Credentials.Key)
+}
+
 // etcdMemberFlags are taken by both etcd and etcdutl.
 func (p *Plane) etcdMemberFlags() []string {
 	return []string{"--data-dir=" + p.path("etcd"), "--initial-advertise-peer-urls=" + p.etcdPeerURL,

@@ -254,11 +254,6 @@ func (c cluster) reloadAfter(script string) string {
 	return "--reload-command=" + script + " && " + command
 }
 
-func (c cluster) withEtcd(args ...string) []string {
-	return append(args, "--etcd-endpoints", c.EtcdURL,
-		"--etcd-cacert", c.Credentials.CA, "--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key)
-}
-
 // restartIntoOutage starts a server that answers, but never becomes ready.
 func (c cluster) restartIntoOutage() {
 	c.t.Helper()

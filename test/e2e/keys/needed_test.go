@@ -45,7 +45,7 @@ func keepsADroppedResourcesKey(c cluster) {
 	c.must(c.AwaitCRDs(c.t.Context()))
 
 	refusal := c.harmless("rotate-keys", c.reload()).Exits(1, "widgets.example.com", "kubectl secrets recover")
-	c.harmless(c.withEtcd("rotate-keys", c.reload())...).Exits(1, "widgets.example.com")
+	c.harmless(c.WithEtcd("rotate-keys", c.reload())...).Exits(1, "widgets.example.com")
 	c.harmless("status", "--check").Exits(1, "widgets.example.com")
 
 	// Another tool retires the key, so that one old backup has its last copy.
@@ -58,7 +58,7 @@ func keepsADroppedResourcesKey(c cluster) {
 	backup := c.oldBackup(running)
 	c.write(c.path, config(entry("secrets", newKey)))
 	c.run("prune-backups", "--older-than=1ns", "--yes").Exits(1)
-	c.run(c.withEtcd("prune-backups", "--older-than=1ns", "--yes")...).Exits(0, "stored objects need "+oldKey)
+	c.run(c.WithEtcd("prune-backups", "--older-than=1ns", "--yes")...).Exits(0, "stored objects need "+oldKey)
 	if !c.hasKey(backup, oldKey) {
 		c.t.Fatal("the backup lost the key")
 	}
@@ -88,12 +88,12 @@ func TestSecretsInASecondEtcd(t *testing.T) {
 	keepsAndRecovers := func(c cluster, pruneExit int) {
 		c.write(c.path, stale)
 		prune := []string{"prune-backups", "--older-than=90d", "--yes"}
-		for _, args := range [][]string{prune, c.withEtcd(prune...)} {
+		for _, args := range [][]string{prune, c.WithEtcd(prune...)} {
 			if c.harmless(args...).Exits(pruneExit); !c.hasKey(backup, oldKey) {
 				c.t.Fatal("the backup lost the key")
 			}
 		}
-		c.run(c.withEtcd("recover", "--yes", "--wait=false")...).
+		c.run(c.WithEtcd("recover", "--yes", "--wait=false")...).
 			Exits(1, oldKey).
 			Lacks("With --etcd-endpoints", "Verified", "gone for good")
 		second.t = c.t

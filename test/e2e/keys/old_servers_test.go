@@ -53,8 +53,8 @@ func TestAServerThatDoesNotSayWhatItLoaded(t *testing.T) {
 
 		// A later change in the folder hides the move.
 		c.must(errors.Join(os.WriteFile(own+"/notes", nil, 0o600), os.Remove(own+"/notes")))
-		c.harmless(c.withEtcd("status", "--check")...).Exits(1, "do not open")
-		c.harmless(c.withEtcd("rotate-keys", "--min-key-age=0", c.reload())...).Exits(1, "does not open")
+		c.harmless(c.WithEtcd("status", "--check")...).Exits(1, "do not open")
+		c.harmless(c.WithEtcd("rotate-keys", "--min-key-age=0", c.reload())...).Exits(1, "does not open")
 	})
 	c.subtest("an older file with the same key names is not loaded",
 		func(c cluster) { refusesAnOlderFile(c, c.read(older)) })
@@ -92,7 +92,7 @@ func refusesAnOlderFile(c cluster, text string) {
 		{"recover", "--yes", "--wait-timeout=20s", c.reload()},
 	} {
 		c.harmless(args...).Exits(1).Lacks("needs a restart")
-		c.harmless(c.withEtcd(args...)...).Exits(1).Lacks("needs a restart")
+		c.harmless(c.WithEtcd(args...)...).Exits(1).Lacks("needs a restart")
 	}
 	c.allUnder(secrets, newKey)
 	c.serves(secrets)

@@ -143,7 +143,7 @@ func (c cluster) restoreDeletedSecrets() {
 func doubtsTheCacheAfterARestore(c cluster) {
 	c.restoreDeletedSecrets()
 	c.harmless("rotate-keys", "--wait=false").Exits(1, "if etcd was restored, its cache hides objects")
-	c.harmless(c.withEtcd("rotate-keys", "--wait=false")...).Exits(1, "restored").Lacks("paging")
+	c.harmless(c.WithEtcd("rotate-keys", "--wait=false")...).Exits(1, "restored").Lacks("paging")
 	c.opensSecrets(c.path)
 
 	c.must(c.Restart(c.t.Context()))

@@ -72,9 +72,9 @@ func TestARotationAndWhatFollowsIt(t *testing.T) {
 // keepsADriftedServer is for a server that has a key for ServiceAccounts, which the vault lacks.
 func keepsADriftedServer(c cluster, command, handOut string) {
 	c.harmless(command, handOut).Exits(1, "may hold a key that no file has")
-	c.harmless(c.withEtcd("rotate-keys", handOut)...).Exits(1, "do not restart")
+	c.harmless(c.WithEtcd("rotate-keys", handOut)...).Exits(1, "do not restart")
 	c.harmless("recover", "--yes", handOut).Exits(1, "a key named accounts", "DO NOT RESTART", "--from")
-	c.harmless(c.withEtcd("recover", "--yes", handOut)...).Exits(1, "DO NOT RESTART", "saved-serviceaccounts.yaml")
+	c.harmless(c.WithEtcd("recover", "--yes", handOut)...).Exits(1, "DO NOT RESTART", "saved-serviceaccounts.yaml")
 	c.harmless("status", "--check").Exits(1, "the config has no key for", "accounts")
 	c.allUnder(serviceAccounts, "accounts")
 }
@@ -133,7 +133,7 @@ func failsTheCheckOnPlaintext(c cluster) {
 
 	const problem = "secrets under identity"
 	c.run("status", "--check").Exits(1, problem)
-	c.withoutConfig().run(c.withEtcd("status", "--check")...).Exits(1, problem)
+	c.withoutConfig().run(c.WithEtcd("status", "--check")...).Exits(1, problem)
 	check := c.withoutConfig().run("status", "--check", "--max-key-age=90d").Exits(1, problem)
 	c.follow(check, "kubectl secrets reencrypt", "").Exits(0)
 	c.allUnder(secrets, newKey)
@@ -142,7 +142,7 @@ func failsTheCheckOnPlaintext(c cluster) {
 
 func savesEveryResource(c cluster) {
 	c.overwrite(config(entry("secrets, configmaps", "stranger")))
-	for _, args := range [][]string{{"recover", "--yes", c.reload()}, c.withEtcd("recover", "--yes", c.reload())} {
+	for _, args := range [][]string{{"recover", "--yes", c.reload()}, c.WithEtcd("recover", "--yes", c.reload())} {
 		refusal, dir := c.harmless(args...).Exits(1, "DO NOT RESTART").Lacks("gone for good"), c.t.TempDir()
 		for _, save := range regexp.MustCompile(`\(umask .*\)`).FindAllString(refusal.Stderr, -1) {
 			harness.Paste(c.t, c.Plane, dir, save).Exits(0)
@@ -163,7 +163,7 @@ func namesABadFile(c cluster) {
 	c.harmless("status").Exits(2, "connection refused").Lacks(rejected)
 	c.overwrite(strings.Replace(c.read(c.path), testplane.KeyBytes(newKey), `"${MY_KEY}"`, 1))
 	for _, args := range [][]string{
-		{"status"}, {"enable", "--yes"}, {"rotate-keys"}, {"recover", "--yes"}, c.withEtcd("recover", "--yes"),
+		{"status"}, {"enable", "--yes"}, {"rotate-keys"}, {"recover", "--yes"}, c.WithEtcd("recover", "--yes"),
 	} {
 		c.harmless(args...).Exits(2, rejected, "keys[0].secret")
 	}

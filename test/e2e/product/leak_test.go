@@ -53,16 +53,7 @@ spec: {kubeadmConfigSpec: {}}
 	harness.Must(t, err)
 	configPath := plane.Servers[0].EncryptionConfigPath
 	config, reload := "--encryption-config="+configPath, "--reload-command="+restart
-	etcd := []string{
-		"--etcd-endpoints",
-		plane.EtcdURL,
-		"--etcd-cacert",
-		plane.Credentials.CA,
-		"--etcd-cert",
-		plane.Credentials.Cert,
-		"--etcd-key",
-		plane.Credentials.Key,
-	}
+	etcd := plane.WithEtcd()
 	prune := []string{"prune-orphans", "--min-age=0", "--include-unreferenced", "--grace=0", "--yes", "--show-all"}
 
 	forbidden := []string{

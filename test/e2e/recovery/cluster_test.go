@@ -211,11 +211,6 @@ func (c *cluster) reloadAfter(prepare func() error) string {
 	return "--reload-command=" + command
 }
 
-func (c *cluster) withEtcd(args ...string) []string {
-	return append(args, "--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA, "--etcd-cert",
-		c.Credentials.Cert, "--etcd-key", c.Credentials.Key)
-}
-
 func (c *cluster) snapshot() string {
 	c.t.Helper()
 	path, err := c.Snapshot(c.t.Context())

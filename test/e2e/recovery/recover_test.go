@@ -27,7 +27,7 @@ func TestAKeyRemovedTooSoon(t *testing.T) {
 
 	// Only the running server still has the key.
 	c.write(c.path, testplane.EncryptionConfig("new"))
-	for _, args := range [][]string{{"recover"}, {"recover", "--from", impostor}, c.withEtcd("recover", "--from", impostor)} {
+	for _, args := range [][]string{{"recover"}, {"recover", "--from", impostor}, c.WithEtcd("recover", "--from", impostor)} {
 		c.changesNothing(append(args, "--yes", c.reload())...).
 			Exits(1, "DO NOT RESTART", "get secrets --all-namespaces -o yaml")
 	}
@@ -37,7 +37,7 @@ func TestAKeyRemovedTooSoon(t *testing.T) {
 	c.restartIntoOutage(c.Servers[0])
 	c.changesNothing("recover", "--yes").Exits(1, "secret-000000", "nothing was changed").Lacks("DO NOT RESTART")
 	lost := harness.JSON[recovery](
-		c.changesNothing(c.withEtcd("recover", "--yes", "--from", impostor, "-o", "json")...).Exits(1, "old (aescbc)"))
+		c.changesNothing(c.WithEtcd("recover", "--yes", "--from", impostor, "-o", "json")...).Exits(1, "old (aescbc)"))
 	equal(t, "the number of objects named", len(lost.Unreadable), seeded)
 
 	// Through the API a key can only be tried, and one that does not help does not stay.
@@ -95,9 +95,9 @@ func TestAKeyRenamed(t *testing.T) {
 	c.write(c.path, bytes.ReplaceAll(testplane.EncryptionConfig("old"), []byte("name: old"), []byte("name: key")))
 	c.Servers[0].Kill()
 
-	c.changesNothing(c.withEtcd("recover", "--dry-run")...).Exits(0, "decrypted", "dry run")
+	c.changesNothing(c.WithEtcd("recover", "--dry-run")...).Exits(0, "decrypted", "dry run")
 	// The kubeconfig leads to a server that is down.
-	r := harness.JSON[recovery](c.run(c.withEtcd("recover", "--yes", "-o", "json")...).Exits(0))
+	r := harness.JSON[recovery](c.run(c.WithEtcd("recover", "--yes", "-o", "json")...).Exits(0))
 	equal(t, "the keys added", fmt.Sprint(r.Keys), "[{old the config decrypted 30}]")
 	equal(t, "verified without a server", r.Verified || len(r.NotChecked) == 0, false)
 	c.readsBack()
@@ -134,7 +134,7 @@ func TestTwoKeysUnderOneName(t *testing.T) {
 	c.seed(seeded, seeded+5)
 
 	r := harness.JSON[recovery](
-		c.run(c.withEtcd("recover", "--from", c.file("key", []byte(first+"\n")), "--yes", c.reload(), "-o", "json")...).
+		c.run(c.WithEtcd("recover", "--from", c.file("key", []byte(first+"\n")), "--yes", c.reload(), "-o", "json")...).
 			Exits(0),
 	)
 	if config := c.read(c.path); !r.Verified || len(r.Shadowed) == 0 || r.Next != "reencrypt" ||
@@ -142,7 +142,7 @@ func TestTwoKeysUnderOneName(t *testing.T) {
 		t.Fatalf("got %+v and the config:\n%s", r, config)
 	}
 	// A count by name cannot tell the two apart.
-	c.changesNothing(c.withEtcd("reencrypt", "--read-back=false", c.reload())...).Exits(1, "share")
+	c.changesNothing(c.WithEtcd("reencrypt", "--read-back=false", c.reload())...).Exits(1, "share")
 	c.run("reencrypt", c.reload()).Exits(0, "Verified")
 	if config := c.read(c.path); strings.Contains(config, first) || !strings.Contains(config, second) {
 		t.Fatalf("the config is:\n%s", config)
@@ -163,7 +163,7 @@ func TestAServerThatLostItsFlag(t *testing.T) {
 
 	c.changesNothing("recover", "--dry-run").Exits(0, "--encryption-provider-config=", "identity")
 	c.run("recover", "--yes", "--wait-timeout", "1s").Exits(1, "--encryption-provider-config=")
-	c.run(c.withEtcd("recover", "--yes", c.reload())...).Exits(0, "read 31 secrets", "Next: kubectl secrets reencrypt")
+	c.run(c.WithEtcd("recover", "--yes", c.reload())...).Exits(0, "read 31 secrets", "Next: kubectl secrets reencrypt")
 	c.run("reencrypt").Exits(0, "etcdctl defrag")
 	c.allUnder("old")
 	c.readsBack()

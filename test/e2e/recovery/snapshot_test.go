@@ -69,7 +69,7 @@ func TestASnapshotFromTwoRotationsAgo(t *testing.T) {
 
 	c.Servers[0].Kill()
 	c.must(c.Restore(t.Context(), snapshot))
-	c.changesNothing(c.withEtcd("prune-backups", "--older-than", "1ns", "--yes")...).Exits(1, "no backup was deleted")
+	c.changesNothing(c.WithEtcd("prune-backups", "--older-than", "1ns", "--yes")...).Exits(1, "no backup was deleted")
 	c.offline("recover", "--etcd-snapshot", snapshot, "--yes").Exits(1, "--identity")
 	c.offline("status", "--etcd-snapshot", snapshot, "--identity", identity).
 		Exits(0, "the key is in "+c.path+".backup-", "Next: kubectl secrets recover")

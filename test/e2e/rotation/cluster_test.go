@@ -208,19 +208,6 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
-func (c *cluster) etcdFlags() []string {
-	return []string{
-		"--etcd-endpoints",
-		c.EtcdURL,
-		"--etcd-cacert",
-		c.Credentials.CA,
-		"--etcd-cert",
-		c.Credentials.Cert,
-		"--etcd-key",
-		c.Credentials.Key,
-	}
-}
-
 func (c *cluster) listSecrets() testplane.Secrets {
 	c.t.Helper()
 	secrets, err := c.ListSecrets(c.t.Context())

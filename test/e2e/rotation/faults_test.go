@@ -273,7 +273,7 @@ func TestAnUndecryptableSecret(t *testing.T) {
 	c.must(err)
 
 	c.refused(words("reencrypt"), "secret-000005", "restore that key")
-	c.run(append(words("status --check"), c.etcdFlags()...)...).Exits(1, "1 secrets under lost (aescbc)")
+	c.run(append(words("status --check"), c.WithEtcd()...)...).Exits(1, "1 secrets under lost (aescbc)")
 	equal(t, "Secrets under the lost key", c.storedKeys("secrets")["lost"], 1)
 
 	// The recovery runbook: put the key back, restart, and finish.

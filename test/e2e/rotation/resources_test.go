@@ -65,11 +65,11 @@ func TestAWildcardNeedsTheCountInEtcd(t *testing.T) {
 	c.kubectl("", "create", "deployment", "web", "--image=web")
 	c.forceRemoveWidgets()
 	c.load(everything("new", "old"))
-	withEtcd := slices.Concat(words("reencrypt --wait=false"), c.etcdFlags())
+	withEtcd := slices.Concat(words("reencrypt --wait=false"), c.WithEtcd())
 
 	c.refused(words("reencrypt"), "the wildcard *.*", "--allow-unserved-resources")
 	c.refused(withEtcd, "1 widgets.example.com under old (aescbc)", "/registry/example.com/widgets/w")
-	stored := c.status(c.etcdFlags()...).Stored
+	stored := c.status(c.WithEtcd()...).Stored
 	if text := fmt.Sprint(stored); !strings.Contains(text, "{secrets new 10}") ||
 		!strings.Contains(text, "{widgets.example.com old 1}") {
 		t.Fatalf("status counts %s", text)
@@ -122,8 +122,8 @@ spec: {group: broken.example.com, version: v1, groupPriorityMinimum: 1, versionP
 
 	// Another cluster's etcd holds nothing under an old key either.
 	elsewhere := &cluster{Plane: harness.Plane(t, testplane.Options{EncryptionConfig: []byte(c.config())})}
-	c.refused(append(words("reencrypt"), elsewhere.etcdFlags()...), "is not the one that these API servers write to")
-	c.run(slices.Concat(words("reencrypt --etcd-prefix=/wrong"), c.etcdFlags())...).Exits(2, "no cluster under /wrong/")
+	c.refused(append(words("reencrypt"), elsewhere.WithEtcd()...), "is not the one that these API servers write to")
+	c.run(slices.Concat(words("reencrypt --etcd-prefix=/wrong"), c.WithEtcd())...).Exits(2, "no cluster under /wrong/")
 
 	c.run("reencrypt", "--allow-unserved-resources", "--wait=false").Exits(0, "Retired old, other")
 	for _, folder := range []string{"configmaps", "example.com/widgets"} {

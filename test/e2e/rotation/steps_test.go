@@ -173,7 +173,7 @@ func TestWithoutAConfig(t *testing.T) {
 	result.Exits(0, "a server that has not loaded")
 
 	c.load(testplane.EncryptionConfig("newer", "new"))
-	r, _ = reencrypt(c.etcdFlags()...)
+	r, _ = reencrypt(c.WithEtcd()...)
 	equal(t, "as an administrator", fmt.Sprint(r.Rewritten, r.Verified, r.ActiveKey, r.RetiredKeys), "30 truenewer[]")
 	s := harness.JSON[status](c.runWithoutConfig("status", "-o", "json").Exits(0))
 	equal(t, "what the server reveals", fmt.Sprint(s.ActiveKey, *s.Enabled, *s.ServersAgree, s.Stage),

@@ -166,9 +166,8 @@ func TestNoNewKeyWritesUnlessTheCopyIsRenewed(t *testing.T) {
 	config := c.read(c.path())
 
 	// With etcd in reach, a new node needs neither a snapshot nor the API.
-	harness.Run(t, "", "recover", "--yes", "--encryption-config", c.dir+"/node/enc.yaml", "--identity", c.dir+"/age.key",
-		"--etcd-endpoints", c.EtcdURL, "--etcd-cacert", c.Credentials.CA,
-		"--etcd-cert", c.Credentials.Cert, "--etcd-key", c.Credentials.Key).
+	harness.Run(t, "", c.WithEtcd("recover", "--yes", "--encryption-config", c.dir+"/node/enc.yaml",
+		"--identity", c.dir+"/age.key")...).
 		Exits(0, "written anew")
 	if secrets, err := c.OpenSecrets(t.Context(), c.read(c.dir+"/node/enc.yaml")); err != nil || len(secrets) != 1 {
 		t.Fatalf("the new node's config opens %d Secrets: %v", len(secrets), err)

@@ -132,10 +132,10 @@ func (s *soak) restore(plugin *os.Process) {
 	s.must(s.Restore(s.t.Context(), s.snapshot))
 	if !s.has(0, s.old) || !s.has(1, s.old) {
 		s.must(plugin.Kill())
-		result := s.recoverKeys(s.etcdFlags())
+		result := s.recoverKeys(s.WithEtcd())
 		if result.Code != 0 && s.file(0) != s.file(1) {
 			s.mendCopies(result)
-			result = s.recoverKeys(s.etcdFlags())
+			result = s.recoverKeys(s.WithEtcd())
 		}
 		s.wantNoLoss(result.Exits(0))
 	}

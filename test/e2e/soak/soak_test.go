@@ -137,7 +137,7 @@ func (s *soak) recoverAsAdvised() {
 	result := s.recoverKeys(s.flags)
 	if result.Code != 0 {
 		s.wantNoLoss(result.Exits(1, "--etcd-endpoints"))
-		result = s.recoverKeys(s.flags, s.etcdFlags())
+		result = s.recoverKeys(s.flags, s.WithEtcd())
 	}
 	s.t.Log("recover was run, as advised")
 	s.wantNoLoss(result.Exits(0))
@@ -146,13 +146,6 @@ func (s *soak) recoverAsAdvised() {
 func (s *soak) recoverKeys(flags ...[]string) harness.Result {
 	return harness.Run(s.t, s.Kubeconfig,
 		slices.Concat([]string{"recover", "--yes"}, s.locations, slices.Concat(flags...))...)
-}
-
-func (s *soak) etcdFlags() []string {
-	return []string{
-		"--etcd-endpoints", s.EtcdURL, "--etcd-cacert", s.Credentials.CA,
-		"--etcd-cert", s.Credentials.Cert, "--etcd-key", s.Credentials.Key,
-	}
 }
 
 // wantNoLoss demands that each copy opens every Secret in etcd, and that each is as it was.
