@@ -395,7 +395,11 @@ func (status *Status) noteGaps(goal rotation.Goal, seen statusFacts) {
 	readsOnce := func(s apiservers.Server) bool { return !s.AutomaticReload && !s.Unconfigured() }
 	if copies == 0 && len(seen.nodes) == 0 && slices.ContainsFunc(seen.Servers.Reached(), readsOnce) {
 		status.FilesUnseen = true
-		status.notChecked("the file that each API server will load at its next start; --encryption-config reads it")
+		how := "--encryption-config reads it"
+		if owner, _ := seen.Distribution.Owner(); owner.OutOfReach {
+			how = string(owner.Name) + " keeps it"
+		}
+		status.notChecked("the file that each API server will load at its next start; %s", how)
 	}
 	if unknown := rotation.UnknownServers(goal, seen.Facts); unknown != nil && status.ServersAgree != nil &&
 		*status.ServersAgree &&

@@ -393,4 +393,6 @@ func TestWithoutEncryptionAndThenWithServersThatDiffer(t *testing.T) {
 	c.finds(1, check{"api-servers", "problem", "same encryption config", "kubectl secrets status"})
 	// Without automatic reload, a server shows nothing of a file that it has lost.
 	c.finds(1, check{"restart", "unchecked", "only the config shows", "kubectl secrets status"})
+	c.with(`{apiVersion: v1, kind: Node, metadata: {name: worker, labels: {kubernetes.azure.com/cluster: x}}}`)
+	harness.Run(t, c.kubeconfig, "status").Exits(0, "at its next start; AKS keeps it")
 }
