@@ -394,5 +394,5 @@ func TestWithoutEncryptionAndThenWithServersThatDiffer(t *testing.T) {
 	// Without automatic reload, a server shows nothing of a file that it has lost.
 	c.finds(1, check{"restart", "unchecked", "only the config shows", "kubectl secrets status"})
 	c.with(`{apiVersion: v1, kind: Node, metadata: {name: worker, labels: {kubernetes.azure.com/cluster: x}}}`)
-	harness.Run(t, c.kubeconfig, "status").Exits(0, "at its next start; AKS keeps it")
+	harness.Run(t, c.kubeconfig, "status", "--check").Exits(1, "at its next start; AKS keeps it")
 }
