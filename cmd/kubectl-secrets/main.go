@@ -13,9 +13,25 @@ import (
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/cmd"
 )
 
+// interruptible ends with the first signal, which lets the command clean up. A second one ends it at once.
+func interruptible() context.Context {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	// nohup ignores it.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	signalled, stop := signal.NotifyContext(context.Background(), signals...)
+	ctx, cancel := context.WithCancelCause(context.Background())
+	context.AfterFunc(signalled, func() {
+		// The terminal, or a pipe's reader such as tee, may have gone too. That must not end the clean-up.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
+		stop()
+		cancel(context.Cause(signalled))
+	})
+	return ctx
+}
+
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// The first signal lets the command clean up; a second one ends it at once.
-	context.AfterFunc(ctx, stop)
+	ctx := interruptible()
 	os.Exit(cmd.Run(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
 }
