@@ -113,18 +113,22 @@ func (s *session) store(ctx context.Context, f facts) (facts, error) {
 			f.outcomes[i].rootAdded = true
 		}
 	}
-	_ = retry.Sleep(ctx, delay) // After an interrupt, the first write fails.
+	_ = retry.Sleep(ctx, delay)
 	// The named Secret goes last: while it holds the old certificate, a rerun finds the copies.
 	for i := range f.outcomes {
 		o := &f.outcomes[(i+1)%len(f.outcomes)]
 		if o.needsWrite() && !s.DryRun {
+			if ctx.Err() != nil {
+				return f, ctx.Err()
+			}
+			// An interrupt must neither leave a write in doubt, nor come between these two.
+			ctx := context.WithoutCancel(ctx)
 			stored, err := o.after.Write(ctx, s.clients)
 			if err != nil {
 				return f, err
 			}
 			o.after = stored
-			// An interrupt must not come between the two writes.
-			if err := stored.HandBack(context.WithoutCancel(ctx), s.clients, o.before); err != nil {
+			if err := stored.HandBack(ctx, s.clients, o.before); err != nil {
 				o.add(Warning, OtherWriter, "the next server-side apply of Secret %s, such as Helm 4's, "+
 					"will need --force-conflicts: %v", o.name(), err)
 			}
@@ -216,7 +220,7 @@ func (s *session) rollBack(ctx context.Context, failed facts) (facts, error) {
 		return f, fmt.Errorf("the previous certificate is stored again, but: %w", err)
 	}
 	s.deadline = time.Time{}
-	return s.watch(ctx, f, forTheCertificate), nil
+	return s.watch(ctx, f), nil
 }
 
 // confirm reads again what others may have undone or begun during the wait.

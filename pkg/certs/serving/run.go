@@ -167,36 +167,47 @@ func (s *session) prepare(ctx context.Context, earlier chain) (facts, error) {
 	return f, confirmCopies(p, s.tell(f, nil))
 }
 
+// carryOut has one way out once it has written, since the previous key ends with this process.
 func (s *session) carryOut(ctx context.Context, f facts) (_ facts, err error) {
 	if f.backup, err = writeBackup(f.plan, s.input.recipients); err != nil {
 		return f, err
 	}
-	if f, err = s.store(ctx, f); err != nil {
+	if f, err = s.renew(ctx, f); !s.waits() {
 		return f, err
 	}
-	s.tell(f, s.Observer.Stored)
-	if f, err = s.program(ctx, f); err == nil {
-		s.tell(f, s.Observer.Programmed)
-		if !s.waits() {
-			return f, nil
+	last := f
+	if cmp.Or(err, ctx.Err()) != nil {
+		last = s.lastLook(ctx, asWritten(f))
+	}
+	if mustRollBack(last) {
+		if err != nil && ctx.Err() == nil {
+			last.add(Warning, NotRolledOut, "the renewal had stopped: %v", err)
 		}
-		f = s.watch(ctx, f, forTheCertificate)
-	}
-	if cmp.Or(err, ctx.Err()) != nil && s.waits() && mayRollBack(f) {
-		f = s.lastLook(ctx, f)
-	}
-	if mustRollBack(f) {
-		f, err = s.rollBack(ctx, f)
-	} else if err != nil {
-		return f, problem.Failf("%w", err).Hintf("the certificate is stored; run the same command again to finish")
+		f, err = s.rollBack(ctx, last)
 	}
 	if err == nil && ctx.Err() == nil {
 		f, err = s.confirm(ctx, f)
 	}
-	if err = cmp.Or(ctx.Err(), err); err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		f.add(Gap, Unprobed, "the run for Secret %s was cut short", s.Secret)
 	}
 	return f, err
+}
+
+// renew stores, programs and waits. With an error, the facts tell how far it got.
+func (s *session) renew(ctx context.Context, f facts) (_ facts, err error) {
+	if f, err = s.store(ctx, f); err != nil {
+		return f, err
+	}
+	s.tell(f, s.Observer.Stored)
+	if f, err = s.program(ctx, f); err != nil {
+		return f, problem.Failf("%w", err).Hintf("the certificate is stored; run the same command again to finish")
+	}
+	s.tell(f, s.Observer.Programmed)
+	if s.waits() {
+		f = s.watch(ctx, f)
+	}
+	return f, nil
 }
 
 // tell returns the verdict so far, and gives the observer the warnings that are new.

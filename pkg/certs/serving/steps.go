@@ -132,9 +132,11 @@ func withBaseline(f, before facts) facts {
 type refusal struct {
 	since  time.Duration
 	rounds int
+	// alertFrom is the address that last refused with a TLS alert, which says more than a hang-up.
+	alertFrom string
 }
 
-// noteRefusals finds an endpoint that the write broke. One that is stale or out of reach is none.
+// noteRefusals finds an endpoint that the write broke. One that is only stale or out of reach is none.
 func noteRefusals(p plan, o outcome, judged []judgment, clock waitClock) outcome {
 	isRolling := slices.ContainsFunc(o.workloads, func(w workload.Workload) bool {
 		return isAwaited(p, o, w) && w.Rollout == workload.UnderWay
@@ -146,11 +148,20 @@ func noteRefusals(p plan, o outcome, judged []judgment, clock waitClock) outcome
 			// A server may hang up because it limits connections, and a balancer while Pods are replaced.
 			isExcused := e.Fault == probe.Closed && (e.midStreak || isRolling && j.Kind != KindPod)
 			isRefused := isRefusal(e.Fault) || e.Fault == probe.NotTLS
-			if !o.replaces() || !o.worked.Has(e.spot) || !isRefused || isExcused {
-				continue
-			}
 			// Several consumers may share an endpoint, so this counts from the last round.
 			r, patience := cmp.Or(earlier[e.spot], refusal{since: clock.elapsed}), alertPatience
+			// Silence does not take an alert back, but confirms it only once no answer can be waited for.
+			fellSilent := r.alertFrom != "" && r.alertFrom == e.address &&
+				(e.Fault == probe.NoConnection || e.Fault == probe.NoAnswer)
+			switch {
+			case !o.replaces() || !o.worked.Has(e.spot) || !isRefused && !fellSilent || isExcused:
+				continue
+			case fellSilent && clock.left > 0:
+				o.refusing[e.spot] = cmp.Or(o.refusing[e.spot], r)
+				continue
+			case e.Fault == probe.Refused:
+				r.alertFrom = e.address
+			}
 			if r.rounds++; e.Fault == probe.Closed {
 				patience = hangUpPatience
 			}
@@ -179,6 +190,18 @@ func whyNotRestorable(p plan, o outcome) string {
 		return "the previous certificate is no longer valid, so it is not put back"
 	}
 	return ""
+}
+
+// asWritten takes back the plan for each Secret that the run did not get to. A mirror follows the named one.
+func asWritten(f facts) facts {
+	named := f.outcomes[0]
+	f.outcomes = collect(f.outcomes, func(o outcome) outcome {
+		if !o.written && (o.needsWrite() || named.needsWrite() && !named.written) {
+			o.after = o.before
+		}
+		return o
+	})
+	return f
 }
 
 // mayRollBack reports whether a refused handshake could still lead to a rollback.

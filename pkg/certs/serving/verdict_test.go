@@ -155,6 +155,30 @@ func TestAWaitDoesNotEndBeforeARefusalIsJudged(t *testing.T) {
 	}
 }
 
+func TestSilenceAfterARefusal(t *testing.T) {
+	for name, c := range map[string]struct {
+		first probe.Fault
+		clock waitClock
+		want  bool
+	}{
+		"an alert stands when the time is up": {probe.Refused, waitClock{elapsed: time.Hour}, true},
+		"until then an answer may come":       {probe.Refused, waitClock{time.Hour, time.Hour}, false},
+		"a server hangs up as it stops":       {probe.Closed, waitClock{elapsed: time.Hour}, false},
+	} {
+		for _, inv := range []inventory{behindIngress(issued(aged)), inPod(issued(aged))} {
+			f := refusedAfterTheWrite(t, Options{}, inv, fails(c.first))
+			f.outcomes[0] = nextStep(f.plan, f.outcomes[0], waitClock{left: time.Hour}).outcome
+			for range refusedRounds {
+				f = answered(f, fails(probe.NoConnection))
+				f.outcomes[0] = nextStep(f.plan, f.outcomes[0], c.clock).outcome
+			}
+			if mustRollBack(f) != c.want {
+				t.Errorf("%s: rolls back: %t", name, !c.want)
+			}
+		}
+	}
+}
+
 func TestARollbackCanBeTriedAgainAndSaysWhatIsStillBroken(t *testing.T) {
 	old := issued(aged)
 	f := refusedAfterTheWrite(t, Options{}, behindIngress(old), fails(probe.Refused))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kubectl-secrets/kubectl-secrets/internal/problem"
 	"github.com/kubectl-secrets/kubectl-secrets/internal/retry"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/gce"
 	"github.com/kubectl-secrets/kubectl-secrets/pkg/certs/serving/internal/probe"
@@ -221,19 +222,31 @@ func serverNames(t target) []string {
 	return append(names[:min(len(names), maxServerNames)], "")
 }
 
-const forTheCertificate = "handshakes to show the certificate"
-
-// lastLook ends a run that was cut short like one whose time is up, since the previous key ends with this process.
+// lastLook judges refusals as a wait does whose time is up. It does without the API, which may be what failed.
 func (s *session) lastLook(ctx context.Context, f facts) facts {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
-	defer cancel()
-	s.deadline = time.Now()
-	return s.watch(ctx, f, "a last round of handshakes, while the previous certificate can still be put back")
+	if !mayRollBack(f) {
+		return f
+	}
+	if ctx.Err() != nil && s.Observer.Warning != nil {
+		s.Observer.Warning(problem.Sayf("checking whether the previous certificate must be put back; " +
+			"another interrupt quits without that"))
+	}
+	ctx = context.WithoutCancel(ctx)
+	for round := 1; ; round++ {
+		f = s.look(ctx, f, fullStreak)
+		f.outcomes = collect(f.outcomes,
+			func(o outcome) outcome { return noteRefusals(f.plan, o, judge(f.plan, o), waitClock{}) })
+		isRefusing := func(o outcome) bool { return len(o.refusing) > 0 }
+		if round == refusedRounds || mustRollBack(f) || !slices.ContainsFunc(f.outcomes, isRefusing) {
+			return f
+		}
+		time.Sleep(overtimePause)
+	}
 }
 
 // watch looks, round by round, until nothing is left to wait for or the time is up.
-func (s *session) watch(ctx context.Context, f facts, waitingFor string) facts {
-	s.await(unless(countHosts(f.outcomes...) == 0, waitingFor))
+func (s *session) watch(ctx context.Context, f facts) facts {
+	s.await(unless(countHosts(f.outcomes...) == 0, "handshakes to show the certificate"))
 	for began := time.Now(); ; {
 		f.outcomes = atOnce(f.outcomes, func(o outcome) outcome { return s.relist(ctx, o) })
 		if f = s.look(ctx, f, fullStreak); ctx.Err() != nil {

@@ -1,6 +1,7 @@
 package synccert
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"errors"
@@ -9,8 +10,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,13 +93,60 @@ func TestAnInterruptDoesNotLeaveAServerBroken(t *testing.T) {
 
 	command, await := s.follow(t, s.renew(renewed)...)
 	await("refused handshakes to stop")
-	harness.Must(t, command.Process.Signal(os.Interrupt))
-	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
-		t.Errorf("got %v, want exit 130", err)
-	}
-	await("the previous certificate is put back")
+	interrupt(t, command)
+	await("the likely cause is that the type of key changed")
+	await("to see what is served now: kubectl secrets sync-cert web")
 	s.wantStored("web", old)
 	harness.Must(t, serves(t.Context(), address.String(), s.host("www"), old))
+}
+
+// Ctrl-C also ends the tee that keeps a log, and a lost login takes the terminal away.
+func TestARollbackOutlastsItsReader(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGHUP} {
+		s := newSite(t)
+		old := issue(s.host("www"), ageing, withRSAKey(t))
+		s.store("web", old)
+		s.expose("shop", "web", s.host("www"), s.serveRSAOnly())
+
+		command := harness.Command(t, s.plane.Kubeconfig, s.args(s.renew(issue(s.host("www")))...)...)
+		log, err := command.StderrPipe()
+		harness.Must(t, err)
+		harness.Must(t, command.Start())
+		for lines := bufio.NewScanner(log); lines.Scan(); {
+			if strings.Contains(lines.Text(), "refused handshakes to stop") {
+				break
+			}
+		}
+		harness.Must(t, errors.Join(command.Process.Signal(signal), log.Close()))
+		if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
+			t.Errorf("%s: got %v, want exit 130", signal, err)
+		}
+		s.wantStored("web", old)
+	}
+}
+
+func TestACopyIsTakenBackWhenTheNextWriteFails(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old := issue(s.host("www"), ageing)
+	s.store("web", old)
+	s.store("copy", old)
+	// Someone edits the named Secret while the plugin looks at what works.
+	edit := sync.OnceFunc(func() { s.kubectl("annotate", "secret", "web", "edited=yes") })
+	s.expose("shop", "copy", s.host("www"), s.serveTLS(&tls.Config{
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if edit(); !s.holds(hello, "copy", old) {
+				return nil, errors.New("cannot load the key")
+			}
+			return new(old.TLS(intermediate)), nil
+		},
+	}))
+
+	t.Log(s.run(s.renew(issue(s.host("www")), "--update-copies")...).
+		Exits(1, "changed by someone else", "the previous certificate was put back"))
+	s.wantStored("web", old)
+	s.wantStored("copy", old)
 }
 
 // The interrupt comes while the first handshake after the write hangs, so that no round has ended.
@@ -105,27 +155,22 @@ func TestAnInterruptBeforeTheFirstRoundStillLooks(t *testing.T) {
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
-	asked, signalled := make(chan struct{}), make(chan struct{})
-	noteAsked := sync.OnceFunc(func() { close(asked) })
+	var asked atomic.Bool
 	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if s.holds(hello, old) {
+			if s.holds(hello, "web", old) {
 				return new(old.TLS(intermediate)), nil
 			}
-			noteAsked()
-			<-signalled
+			if !asked.Swap(true) {
+				<-t.Context().Done()
+			}
 			return nil, errors.New("cannot load the key")
 		},
 	}))
 
-	command, await := s.follow(t, s.renew(renewed)...)
-	<-asked
-	harness.Must(t, command.Process.Signal(os.Interrupt))
-	await("a last round of handshakes")
-	close(signalled)
-	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
-		t.Errorf("got %v, want exit 130", err)
-	}
+	command, _ := s.follow(t, s.renew(renewed)...)
+	awaitTrue(t, &asked)
+	interrupt(t, command)
 	s.wantStored("web", old)
 }
 
@@ -134,35 +179,48 @@ func TestAnInterruptAfterAPassingRefusalKeepsTheRenewal(t *testing.T) {
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
 	s.store("web", old)
-	var hasRefused atomic.Bool
-	signalled := make(chan struct{})
+	var refused, askedAgain atomic.Bool
 	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if s.holds(hello, old) {
+			switch {
+			case s.holds(hello, "web", old):
 				return new(old.TLS(intermediate)), nil
-			}
-			if !hasRefused.Swap(true) {
+			case !refused.Swap(true):
 				return nil, errors.New("still loading the key")
+			case !askedAgain.Swap(true):
+				<-t.Context().Done()
 			}
-			<-signalled
 			return new(renewed.TLS(intermediate)), nil
 		},
 	}))
 
-	command, await := s.follow(t, s.renew(renewed)...)
-	await("refused handshakes to stop")
-	harness.Must(t, command.Process.Signal(os.Interrupt))
-	await("a last round of handshakes")
-	close(signalled)
-	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
-		t.Errorf("got %v, want exit 130", err)
-	}
+	command, _ := s.follow(t, s.renew(renewed)...)
+	awaitTrue(t, &askedAgain)
+	interrupt(t, command)
 	s.wantStored("web", renewed)
 }
 
-// holds reports whether the Secret "web" has this certificate now.
-func (s site) holds(hello *tls.ClientHelloInfo, l leaf) bool {
-	secret, err := s.plane.Client.CoreV1().Secrets(s.namespace).Get(hello.Context(), "web", metav1.GetOptions{})
+func awaitTrue(t *testing.T, flag *atomic.Bool) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if !flag.Load() {
+			return errors.New("the handshake has not come")
+		}
+		return nil
+	})
+}
+
+func interrupt(t *testing.T, command *exec.Cmd) {
+	t.Helper()
+	harness.Must(t, command.Process.Signal(os.Interrupt))
+	if err := command.Wait(); command.ProcessState.ExitCode() != 130 {
+		t.Errorf("got %v, want exit 130", err)
+	}
+}
+
+// holds reports whether a Secret has this certificate now.
+func (s site) holds(hello *tls.ClientHelloInfo, name string, l leaf) bool {
+	secret, err := s.plane.Client.CoreV1().Secrets(s.namespace).Get(hello.Context(), name, metav1.GetOptions{})
 	return err == nil && bytes.Equal(secret.Data["tls.crt"], l.chainPEM())
 }
 
@@ -172,7 +230,7 @@ func TestARollbackOutlastsAFailedWrite(t *testing.T) {
 	t.Run("interrupted", func(t *testing.T) { testAFailedRollbackWrite(t, true, 130) })
 }
 
-func testAFailedRollbackWrite(t *testing.T, interrupt bool, exitCode int) {
+func testAFailedRollbackWrite(t *testing.T, interrupted bool, exitCode int) {
 	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing, withRSAKey(t)), issue(s.host("www"))
@@ -203,7 +261,7 @@ func testAFailedRollbackWrite(t *testing.T, interrupt bool, exitCode int) {
 	s.kubectl("delete", "rolebinding", "write")
 	isBroken.Store(true)
 	await("refused handshakes to stop")
-	if interrupt {
+	if interrupted {
 		harness.Must(t, command.Process.Signal(os.Interrupt))
 	}
 	await("to be stored again")

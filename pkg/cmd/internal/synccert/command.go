@@ -241,6 +241,12 @@ func (f *job) run(ctx context.Context, env *cli.Env) (cli.Result, error) {
 		work = serving.Check
 	}
 	report, err := work(ctx, config, o)
+	// After a broken endpoint, the same command must not just be run again.
+	isBreakage := func(f serving.Finding) bool { return f.Cause == serving.BrokeEndpoint }
+	if errors.Is(err, context.Canceled) && slices.ContainsFunc(report.Findings, isBreakage) {
+		err = problem.Failf("%w", report.Err()).Then("to see what is served now",
+			problem.Plugin("sync-cert", o.Secret.Name, "-n", o.Secret.Namespace, "--check"))
+	}
 	isWorthShowing := len(report.Secrets) > 0 && (env.Format != "" || ctx.Err() != nil && v.probing)
 	if err != nil && !isWorthShowing {
 		return cli.Result{}, err
