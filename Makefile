@@ -78,7 +78,8 @@ soak:
 
 LINT_TAGS := $(TAGS),dist,system,k3s,soak,controllers
 
-GOLANGCI_LINT := hack/tool.sh golangci-lint=2.12.2
+# Its cache holds absolute paths, and gives false findings once another checkout that filled it is gone.
+GOLANGCI_LINT := GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' hack/tool.sh golangci-lint=2.12.2
 
 fmt:
 	$(GOLANGCI_LINT) fmt ./...
