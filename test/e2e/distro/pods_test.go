@@ -2,12 +2,12 @@ package distro
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubectl-secrets/kubectl-secrets/internal/nodepod"
 	"github.com/kubectl-secrets/kubectl-secrets/test/e2e/harness"
@@ -30,11 +30,12 @@ func TestOnlyAPodWhoseScriptMayStillRunOutlivesTheRun(t *testing.T) {
 
 			api := plane.Client.CoreV1().Pods(metav1.NamespaceSystem)
 			var list *corev1.PodList
-			harness.Must(t, wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true,
-				func(ctx context.Context) (_ bool, err error) {
-					list, err = api.List(ctx, metav1.ListOptions{})
-					return err == nil && len(list.Items) > 0, err
-				}))
+			harness.Eventually(t, func() (err error) {
+				if list, err = api.List(ctx, metav1.ListOptions{}); err == nil && len(list.Items) == 0 {
+					return errors.New("no Pod was created")
+				}
+				return err
+			})
 			pod := &list.Items[0]
 			t.Cleanup(func() { _ = api.Delete(context.WithoutCancel(ctx), pod.Name, *metav1.NewDeleteOptions(0)) })
 			pod.Status.Phase = corev1.PodRunning

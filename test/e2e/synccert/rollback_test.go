@@ -149,24 +149,32 @@ func TestACopyIsTakenBackWhenTheNextWriteFails(t *testing.T) {
 	s.wantStored("copy", old)
 }
 
-// The interrupt comes while the first handshake after the write hangs, so that no round has ended.
-func TestAnInterruptBeforeTheFirstRoundStillLooks(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
+// exposeUntilRenewed stores a certificate in the Secret "web" and serves it until that changes. Each
+// handshake after that gets what then returns.
+func (s site) exposeUntilRenewed(old leaf, then func() (*tls.Certificate, error)) {
 	s.store("web", old)
-	var asked atomic.Bool
 	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if s.holds(hello, "web", old) {
 				return new(old.TLS(intermediate)), nil
 			}
-			if !asked.Swap(true) {
-				<-t.Context().Done()
-			}
-			return nil, errors.New("cannot load the key")
+			return then()
 		},
 	}))
+}
+
+// The interrupt comes while the first handshake after the write hangs, so that no round has ended.
+func TestAnInterruptBeforeTheFirstRoundStillLooks(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
+	var asked atomic.Bool
+	s.exposeUntilRenewed(old, func() (*tls.Certificate, error) {
+		if !asked.Swap(true) {
+			<-t.Context().Done()
+		}
+		return nil, errors.New("cannot load the key")
+	})
 
 	command, _ := s.follow(t, s.renew(renewed)...)
 	awaitTrue(t, &asked)
@@ -178,21 +186,16 @@ func TestAnInterruptAfterAPassingRefusalKeepsTheRenewal(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	old, renewed := issue(s.host("www"), ageing), issue(s.host("www"))
-	s.store("web", old)
 	var refused, askedAgain atomic.Bool
-	s.expose("shop", "web", s.host("www"), s.serveTLS(&tls.Config{
-		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			switch {
-			case s.holds(hello, "web", old):
-				return new(old.TLS(intermediate)), nil
-			case !refused.Swap(true):
-				return nil, errors.New("still loading the key")
-			case !askedAgain.Swap(true):
-				<-t.Context().Done()
-			}
-			return new(renewed.TLS(intermediate)), nil
-		},
-	}))
+	s.exposeUntilRenewed(old, func() (*tls.Certificate, error) {
+		if !refused.Swap(true) {
+			return nil, errors.New("still loading the key")
+		}
+		if !askedAgain.Swap(true) {
+			<-t.Context().Done()
+		}
+		return new(renewed.TLS(intermediate)), nil
+	})
 
 	command, _ := s.follow(t, s.renew(renewed)...)
 	awaitTrue(t, &askedAgain)

@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -132,10 +131,7 @@ func TestWaitsForAnAddressAndCanBeInterrupted(t *testing.T) {
 		return command
 	}
 	interrupted, patient := start(), start()
-	harness.Must(t, interrupted.Process.Signal(os.Interrupt))
-	if err := interrupted.Wait(); interrupted.ProcessState.ExitCode() != 130 {
-		t.Errorf("after an interrupt: %v", err)
-	}
+	interrupt(t, interrupted)
 	s.publish(
 		"shop",
 		s.serveTLS(&tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
