@@ -222,7 +222,7 @@ func serverNames(t target) []string {
 	return append(names[:min(len(names), maxServerNames)], "")
 }
 
-// lastLook judges refusals as a wait does whose time is up. It does without the API, which may be what failed.
+// lastLook judges refusals as a wait does whose time is up. It reads no object again, since the API may be what failed.
 func (s *session) lastLook(ctx context.Context, f facts) facts {
 	if !mayRollBack(f) {
 		return f
